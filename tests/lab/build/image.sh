@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Builds a machine's root filesystem in FOLDER/root: Debian, Kubernetes, etcd and the files in
+# ../image. Usage: image.sh FOLDER KUBERNETES_VERSION
+set -euo pipefail
+umask 022
+
+here=$(dirname "${BASH_SOURCE[0]}")
+image=$1 version=$2
+root=$image/root scratch=$image/scratch
+
+packages=(
+    systemd systemd-sysv dbus cloud-init procps iproute2 iptables conntrack curl ca-certificates
+    containerd runc containernetworking-plugins haproxy busybox-static
+)
+# These would act on the host's hardware, on the address that the lab gives, or on the internet.
+masked_units=(
+    apt-daily.timer apt-daily-upgrade.timer e2scrub_all.timer e2scrub_reap.service fstrim.timer
+    networking.service systemd-networkd.service systemd-networkd-wait-online.service
+    systemd-binfmt.service systemd-modules-load.service systemd-pstore.service
+    console-getty.service
+)
+
+mkdir -p "$scratch/bin"
+
+echo "lab: fetching Kubernetes $version"
+"$here/kubernetes.sh" "$version" "$scratch"
+
+echo "lab: fetching etcd"
+# Bookworm's etcd is 3.4, too old for kubeadm. Trixie's runs on bookworm.
+mmdebstrap --quiet --variant=extract --include=etcd-server,etcd-client trixie "$scratch/etcd"
+install "$scratch"/etcd/usr/bin/{etcd,etcdctl} "$scratch/bin"
+
+echo "lab: installing Debian"
+mmdebstrap --quiet --variant=minbase --include="${packages[*]}" \
+    --dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/locale/*' bookworm "$root"
+install "$scratch"/bin/{kubeadm,kubelet,kubectl,etcdctl} "$root/usr/bin"
+cp -r "$here/../image/." "$root"
+mkdir -p "$root"/{etc/kubernetes/manifests,etc/cni/net.d,var/lib/kubelet,var/log/journal}
+# mmdebstrap copies the host's resolver, which no machine can reach.
+: >"$root/etc/resolv.conf"
+rm -f "$root/var/lib/dbus/machine-id"
+systemctl --quiet --root="$root" disable haproxy.service
+systemctl --quiet --root="$root" enable containerd.service lab-kernel.service
+systemctl --quiet --root="$root" mask "${masked_units[@]}"
+
+echo "lab: importing container images"
+"$here/archives.sh" "$root" "$scratch" "$version"
+unshare --mount --net --pid --kill-child "$here/import.sh" "$image" "$scratch/archives"
+
+rm -rf --one-file-system "$scratch"

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# PID 1 of a lab: makes the bridge and the space for disks, and ends the lab when its time is up.
+# Usage: init.sh MAX_SECONDS
+set -euo pipefail
+
+# Disks live in memory, so they vanish with the namespace and etcd never waits for the host's disk.
+mount -t tmpfs -o mode=755 lab /run
+mkdir /run/{machines,addresses,locks}
+
+ip link set lo up
+# Without a fixed MAC, a bridge takes another one whenever a machine comes or goes.
+ip link add lab address 02:00:0a:4d:00:01 type bridge
+ip address add 10.77.0.1/24 dev lab
+ip link set lab up
+# As a router with no route, this namespace refuses traffic for the outside instead of dropping it.
+echo 1 >/proc/sys/net/ipv4/ip_forward
+# Made now, because the first `ip netns add` mounts this folder and two of those would race.
+mkdir /run/netns
+mount -t tmpfs --make-shared netns /run/netns
+
+echo ready
+# With SIGCHLD ignored, the kernel reaps the orphans that PID 1 inherits.
+exec env --ignore-signal=CHLD sleep "$1" >/dev/null 2>&1

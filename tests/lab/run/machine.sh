@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# Acts on one machine, from inside the lab's namespaces.
+# Usage: machine.sh DIR LAB_CGROUP IMAGE_FOLDER ACTION NAME [ARGUMENT...]
+set -euo pipefail
+shopt -s inherit_errexit
+umask 022
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+
+here=$(dirname "${BASH_SOURCE[0]}")
+# shellcheck source=../errors.sh
+source "$here/../errors.sh"
+# shellcheck source=cgroups.sh
+source "$here/cgroups.sh"
+# shellcheck source=disk.sh
+source "$here/disk.sh"
+# shellcheck source=power.sh
+source "$here/power.sh"
+
+dir=$1 image=$3 action=$4 name=$5
+cgroup=$2/machine.$name
+machine=/run/machines/$name
+shift 5
+
+boot() {
+    if [[ ! $1 =~ ^10\.77\.0\.([1-9][0-9]{0,2})$ ]] ||
+        ((BASH_REMATCH[1] < 2 || BASH_REMATCH[1] > 254)); then
+        die "'$1' is not on the lab's network; use 10.77.0.2 to 10.77.0.254"
+    fi
+    octet=${BASH_REMATCH[1]}
+    [[ ! -d $machine ]] || die "machine $name exists; destroy it first, or use another name"
+    ln -sT "$name" "/run/addresses/$octet" 2>/dev/null ||
+        die "machine $(readlink "/run/addresses/$octet") has $1; use another address"
+    trap destroy EXIT
+    make_disk
+    power_on
+    trap - EXIT
+}
+
+destroy() {
+    power_cut
+    delete_disk
+    rm "/run/addresses/$octet"
+}
+
+[[ $name =~ ^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$ ]] ||
+    die "'$name' is not a hostname; use up to 63 lower-case letters, digits, hyphens and dots"
+if [[ $action != exec && $action != journal ]]; then
+    exec 9>"/run/locks/$name"
+    flock 9
+fi
+if [[ $action != boot ]]; then
+    { read -r octet <"$machine/octet"; } 2>/dev/null ||
+        die "the lab in $dir has no machine $name; make it with: lab boot"
+fi
+
+case $action in
+boot) boot "$1" ;;
+destroy) destroy ;;
+power-cut) power_cut ;;
+power-on) power_on ;;
+journal) exec journalctl --no-pager --directory="$machine/root/var/log/journal" "$@" ;;
+exec)
+    systemd=$(await_systemd)
+    exec nsenter --target="$systemd" --mount --uts --ipc --net --pid --cgroup --root --wd -- \
+        /usr/bin/env -i PATH="$PATH" HOME=/root LANG=C.UTF-8 TERM="${TERM:-dumb}" "$@"
+    ;;
+esac

@@ -1,0 +1,64 @@
+# Turns a machine on and off: its network cable, and the systemd-nspawn that runs its disk.
+# shellcheck disable=SC2154 # machine.sh says which machine.
+
+plug_in() {
+    ip netns add "$name"
+    # The MAC follows the address, so the neighbours' ARP caches hold for a replacement.
+    ip link add "veth$octet" type veth \
+        peer name eth0 address "$(printf '02:00:0a:4d:00:%02x' "$octet")" netns "$name"
+    ip link set "veth$octet" master lab up
+    ip -netns "$name" -batch - <<END
+link set lo up
+address add 10.77.0.$octet/24 dev eth0
+link set eth0 up
+route add default via 10.77.0.1
+END
+}
+
+power_on() {
+    local snapshotter=/var/lib/containerd/io.containerd.snapshotter.v1.overlayfs
+    ! cgroup_has_processes "$cgroup" || die "machine $name is already on"
+    # A machine that shut itself down has left its cable and cgroup.
+    power_cut
+    plug_in
+    create_cgroup "$cgroup"
+    (
+        join_cgroup "$cgroup"
+        exec setsid --fork env -i PATH="$PATH" \
+            SYSTEMD_SECCOMP=0 SYSTEMD_NSPAWN_API_VFS_WRITABLE=network SYSTEMD_NSPAWN_LOCK=0 \
+            systemd-nspawn --boot --register=no --keep-unit --capability=all --settings=no \
+            --resolv-conf=off --timezone=off --link-journal=no --console=read-only \
+            --machine="$name" --directory="$machine/root" \
+            --network-namespace-path="/run/netns/$name" \
+            --bind="$machine/kubelet:/var/lib/kubelet" \
+            --bind="$machine/snapshotter:$snapshotter" \
+            --bind-ro="$image/layers:/var/lib/lab/layers"
+    ) </dev/null >>"$dir/$name.console" 2>&1 9>&-
+}
+
+power_cut() {
+    # The cable goes first, so that peers hear silence rather than closed connections.
+    ip link delete "veth$octet" 2>/dev/null || true
+    remove_cgroup "$cgroup"
+    if [[ -e /run/netns/$name ]]; then
+        ip netns delete "$name"
+    fi
+    rm -rf "/run/systemd/nspawn/propagate/$name" "/run/systemd/nspawn/unix-export/$name"
+}
+
+# Prints the process id of the machine's systemd, as soon as systemctl can talk to it.
+await_systemd() {
+    local pid deadline=$((SECONDS + 60))
+    while cgroup_has_processes "$cgroup"; do
+        while read -r pid; do
+            if grep -qsP '^NSpid:.*\t1$' "/proc/$pid/status" &&
+                [[ -S /proc/$pid/root/run/systemd/private ]]; then
+                echo "$pid"
+                return
+            fi
+        done < <(cat "$unified/$cgroup/payload/init.scope/cgroup.procs" 2>/dev/null)
+        ((SECONDS < deadline)) || die "systemd did not start in $name; see $dir/$name.console"
+        sleep 0.05
+    done
+    die "machine $name is off; use lab power-on, or see $dir/$name.console if it should be on"
+}
