@@ -1,0 +1,189 @@
+//! Applies the plan step by step, by each step's rule and the journal.
+
+use std::time::Duration;
+
+use muster_proto::v1::progress::State;
+use muster_proto::v1::{Plan, PlanState, Progress, Rule, Step, step::Action};
+use tokio::sync::watch;
+
+use super::{Executor, progress};
+use crate::host::FileError;
+use crate::journal::Attempt;
+use crate::steps::{self, Performed, StepError, Watcher};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+const OUTCOME_LOST: &str = "the agent stopped while this step ran, so its outcome is unknown";
+
+struct Failure {
+    detail: String,
+    /// A once-step stays failed until an operator asks for it again.
+    retry: bool,
+}
+
+impl Executor {
+    pub(super) async fn follow_plans(&self, mut plans: watch::Receiver<Option<Plan>>) {
+        loop {
+            let plan = plans.borrow_and_update().clone();
+            if let Some(plan) = &plan {
+                Run {
+                    executor: self,
+                    plan,
+                    newer: plans.clone(),
+                    skipped: Vec::new(),
+                    position: 0,
+                }
+                .apply()
+                .await;
+            }
+            if plans.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+/// One pass through one plan.
+struct Run<'a> {
+    executor: &'a Executor,
+    plan: &'a Plan,
+    newer: watch::Receiver<Option<Plan>>,
+    skipped: Vec<String>,
+    position: usize,
+}
+
+impl<'a> Run<'a> {
+    /// Returns when the plan is applied, or a newer one has come.
+    async fn apply(mut self) {
+        let mut newer = self.newer.clone();
+        let mut failures = 0;
+        while let Some(step) = self.plan.steps.get(self.position) {
+            if newer.has_changed().unwrap_or(true) {
+                return;
+            }
+            // A wait can be dropped at any moment. Anything else is left to finish.
+            let attempt = tokio::select! {
+                attempt = self.attempt(step, failures) => attempt,
+                _ = newer.changed(), if matches!(step.action, Some(Action::Wait(_))) => return,
+            };
+            let Err(Failure { detail, retry }) = attempt else {
+                (self.position, failures) = (self.position + 1, 0);
+                continue;
+            };
+            failures += 1;
+            self.publish(Progress {
+                failures,
+                retrying: retry,
+                ..progress(State::Failed, &step.name, detail)
+            });
+            let pause = FIRST_RETRY
+                .saturating_mul(1 << failures.min(16).saturating_sub(1))
+                .min(LONGEST_RETRY);
+            if !retry || tokio::time::timeout(pause, newer.changed()).await.is_ok() {
+                return;
+            }
+        }
+        self.publish(progress(State::Done, "", String::new()));
+    }
+
+    async fn attempt(&mut self, step: &'a Step, failures: u32) -> Result<(), Failure> {
+        let Executor { host, journal, .. } = self.executor;
+        let secrets = steps::secrets(&self.plan.steps);
+        let retried = |error: StepError| Failure { detail: error.describe(&secrets), retry: true };
+        let retried_io = |error: FileError| retried(error.into());
+        if !self.is_due(step).await?
+            || (!step.unless_exists.is_empty()
+                && host.exists(&step.unless_exists).map_err(retried_io)?)
+        {
+            return Ok(());
+        }
+        let once = step.rule() == Rule::Once;
+        let note = |error| Attempt { retry: self.plan.retry, error };
+        let (started, retry) = (note(None), self.plan.retry);
+        if once {
+            journal
+                .record(|entries| drop(entries.attempts.insert(step.name.clone(), started)))
+                .await
+                .map_err(retried_io)?;
+        }
+        // While a step is being retried, its last error is more use to an operator than "running".
+        if failures == 0 {
+            self.publish(progress(State::Running, &step.name, String::new()));
+        }
+        let performed = match steps::perform(host, step, self).await {
+            Ok(performed) => performed,
+            Err(error) if once => {
+                let detail = error.describe(&secrets);
+                let failed = Attempt { retry, error: Some(detail.clone()) };
+                // If this is lost too, the attempt still stands as one with an unknown outcome.
+                let _ = journal
+                    .record(|entries| drop(entries.attempts.insert(step.name.clone(), failed)))
+                    .await;
+                return Err(Failure { detail, retry: false });
+            }
+            Err(error) => return Err(retried(error)),
+        };
+        let skipped = matches!(performed, Performed::Skipped);
+        if skipped {
+            self.skipped.push(step.name.clone());
+        }
+        // A skipped step is still due, should this folder ever boot as a machine.
+        let remembered = !skipped && !matches!(step.action, Some(Action::Wait(_)));
+        let recorded = journal.record(|entries| {
+            entries.attempts.remove(&step.name);
+            if remembered {
+                entries.done.insert(step.name.clone(), step.fingerprint.clone());
+            }
+        });
+        recorded.await.map_err(retried_io)
+    }
+
+    async fn is_due(&self, step: &Step) -> Result<bool, Failure> {
+        let (done, attempt) = (self.executor.journal)
+            .read(|entries| {
+                (entries.done.get(&step.name).cloned(), entries.attempts.get(&step.name).cloned())
+            })
+            .await;
+        match (step.rule(), attempt) {
+            _ if matches!(step.action, Some(Action::Keep(_))) => Ok(false),
+            (Rule::Ensure, _) => Ok(true),
+            (Rule::OnChange, _) => Ok(done.as_ref() != Some(&step.fingerprint)),
+            (Rule::Once, Some(Attempt { retry, error })) if self.plan.retry <= retry => {
+                Err(Failure {
+                    detail: error.unwrap_or_else(|| OUTCOME_LOST.to_owned()),
+                    retry: false,
+                })
+            }
+            (Rule::Once, _) => Ok(done.is_none()),
+        }
+    }
+
+    fn publish(&self, progress: Progress) {
+        let state = PlanState {
+            digest: self.plan.digest.clone(),
+            progress: Some(progress),
+            skipped: self.skipped.clone(),
+        };
+        self.executor.board.update(|report| report.plan = Some(state));
+    }
+}
+
+impl Watcher for Run<'_> {
+    /// Makes this step's watchers due first, so that a crash cannot lose the reload that follows.
+    async fn changing(&mut self) -> Result<(), FileError> {
+        let changing = &self.plan.steps[self.position].name;
+        let watchers = self
+            .plan
+            .steps
+            .iter()
+            .filter(|step| step.rule() == Rule::OnChange && step.watches.contains(changing));
+        self.executor
+            .journal
+            .record(|entries| watchers.for_each(|step| drop(entries.done.remove(&step.name))))
+            .await
+    }
+
+    fn waiting(&mut self, reason: String) {
+        self.publish(progress(State::Waiting, &self.plan.steps[self.position].name, reason));
+    }
+}

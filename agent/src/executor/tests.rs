@@ -1,0 +1,213 @@
+//! The executor on a live host, with every path inside a temporary folder.
+
+use std::time::Duration;
+
+use muster_proto::v1::step::Action;
+use muster_proto::v1::{CommandStep, Facts, FileStep, Plan, Report, Rule, Step, Task, Text};
+use muster_proto::{Digest, Secret};
+
+use super::*;
+
+/// Commands must really run, so the executor is not sandboxed; only its journal is.
+struct Bench {
+    dir: tempfile::TempDir,
+}
+
+struct Running {
+    board: Board,
+    assignments: watch::Sender<Option<Assignment>>,
+    executor: tokio::task::JoinHandle<()>,
+}
+
+impl Bench {
+    fn new() -> Self {
+        Self { dir: tempfile::tempdir().unwrap() }
+    }
+
+    fn start(&self) -> Running {
+        let board = Board::new(Facts::default());
+        let state = Host::new(Some(self.dir.path().join("state"))).unwrap();
+        let journal = Journal::open(&state, &board, Digest::of("key")).unwrap();
+        let (assignments, assigned) = watch::channel(None);
+        let executor =
+            tokio::spawn(run(Host::new(None).unwrap(), board.clone(), journal, assigned));
+        Running { board, assignments, executor }
+    }
+
+    fn path(&self, name: &str) -> String {
+        self.dir.path().join(name).to_str().unwrap().to_owned()
+    }
+
+    fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    fn file(&self, content: Text, validate: &[&str]) -> Step {
+        let validate = validate.iter().map(ToString::to_string).collect();
+        let file = FileStep {
+            path: self.path("conf"),
+            content: Some(content),
+            mode: 0o600,
+            validate,
+            transient: false,
+        };
+        Step { name: "file".into(), action: Some(Action::File(file)), ..Step::default() }
+    }
+
+    /// Adds a line to `runs`, then runs `script` in the bench's folder.
+    fn shell(&self, rule: Rule, script: &str) -> Step {
+        let script = format!("cd {}; echo run >> runs; {script}", self.path(""));
+        let action = Action::Command(CommandStep {
+            argv: vec!["sh".into(), "-c".into(), script],
+            timeout_seconds: 60,
+        });
+        let watches = vec!["file".into()];
+        Step {
+            name: "shell".into(),
+            rule: rule.into(),
+            fingerprint: "f".into(),
+            watches,
+            action: Some(action),
+            ..Step::default()
+        }
+    }
+
+    fn runs(&self) -> usize {
+        self.read("runs").lines().count()
+    }
+
+    async fn until_runs(&self, runs: usize) {
+        while self.runs() < runs {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
+
+impl Running {
+    fn send_plan(&self, digest: &str, retry: u64, steps: Vec<Step>) {
+        let plan = Some(Plan { digest: digest.into(), steps, retry });
+        self.assignments.send_replace(Some(Assignment { plan, ..Assignment::default() }));
+    }
+
+    async fn plan(&self, digest: &str, retry: u64, steps: Vec<Step>) -> Progress {
+        self.send_plan(digest, retry, steps);
+        self.ended(|report| report.plan.clone().filter(|plan| plan.digest == digest)?.progress)
+            .await
+    }
+
+    async fn task(&self, steps: Vec<Step>) -> Progress {
+        let tasks = vec![Task { id: "t".into(), steps }];
+        self.assignments.send_replace(Some(Assignment { tasks, ..Assignment::default() }));
+        self.ended(|report| report.tasks.get("t")?.progress.clone()).await
+    }
+
+    async fn ended(&self, pick: impl Fn(&Report) -> Option<Progress>) -> Progress {
+        let ended = |report: &Report| {
+            pick(report).is_some_and(|p| matches!(p.state(), State::Done | State::Failed))
+        };
+        let mut reports = self.board.watch();
+        let report = tokio::time::timeout(Duration::from_secs(30), reports.wait_for(ended))
+            .await
+            .unwrap()
+            .unwrap();
+        pick(&report).unwrap()
+    }
+
+    async fn crash(self) {
+        self.executor.abort();
+        assert!(self.executor.await.unwrap_err().is_cancelled());
+    }
+}
+
+fn text(content: &str) -> Text {
+    content.to_owned().into()
+}
+
+#[tokio::test]
+async fn a_reload_follows_a_changed_or_tampered_file_and_not_an_unchanged_one() {
+    let bench = Bench::new();
+    let agent = bench.start();
+    let steps = || vec![bench.file(text("a"), &[]), bench.shell(Rule::OnChange, "true")];
+    agent.plan("1", 0, steps()).await;
+    agent.plan("2", 0, steps()).await;
+    assert_eq!(bench.runs(), 1);
+    std::fs::write(bench.path("conf"), "tampered").unwrap();
+    agent.plan("3", 0, steps()).await;
+    assert_eq!((bench.runs(), bench.read("conf").as_str()), (2, "a"));
+}
+
+#[tokio::test]
+async fn a_reload_that_is_due_survives_a_crash() {
+    let bench = Bench::new();
+    let steps =
+        |content, script| vec![bench.file(text(content), &[]), bench.shell(Rule::OnChange, script)];
+    let agent = bench.start();
+    agent.plan("1", 0, steps("a", "true")).await;
+    agent.send_plan("2", 0, steps("b", "sleep 60"));
+    bench.until_runs(2).await;
+    agent.crash().await;
+    assert_eq!(bench.start().plan("2", 0, steps("b", "true")).await.state(), State::Done);
+    assert_eq!(bench.runs(), 3);
+}
+
+#[tokio::test]
+async fn an_invalid_file_never_replaces_a_good_one() {
+    let bench = Bench::new();
+    let agent = bench.start();
+    let steps = |content| {
+        vec![bench.file(text(content), &["grep", "good"]), bench.shell(Rule::OnChange, "true")]
+    };
+    agent.plan("1", 0, steps("good")).await;
+    let failed = agent.plan("2", 0, steps("bad")).await;
+    assert!(
+        failed.state() == State::Failed && failed.detail.contains("old file kept"),
+        "{failed:?}"
+    );
+    assert_eq!((bench.runs(), bench.read("conf").as_str()), (1, "good"));
+    assert_eq!(bench.dir.path().read_dir().unwrap().count(), 3, "the candidate was left behind");
+}
+
+#[tokio::test]
+async fn a_once_step_with_an_unknown_outcome_has_failed_until_it_is_retried() {
+    let bench = Bench::new();
+    let agent = bench.start();
+    agent.send_plan("1", 0, vec![bench.shell(Rule::Once, "sleep 60")]);
+    bench.until_runs(1).await;
+    agent.crash().await;
+
+    let agent = bench.start();
+    let steps = || vec![bench.shell(Rule::Once, "true")];
+    let failed = agent.plan("1", 0, steps()).await;
+    assert!(
+        failed.state() == State::Failed && !failed.retrying && failed.detail.contains("unknown"),
+        "{failed:?}"
+    );
+    assert_eq!(agent.plan("2", 1, steps()).await.state(), State::Done);
+    assert_eq!(agent.plan("3", 2, steps()).await.state(), State::Done);
+    assert_eq!(bench.runs(), 2);
+}
+
+#[tokio::test]
+async fn a_task_runs_once_also_when_it_is_sent_again_after_a_restart() {
+    let bench = Bench::new();
+    for _ in 0..2 {
+        let agent = bench.start();
+        assert_eq!(agent.task(vec![bench.shell(Rule::Once, "true")]).await.state(), State::Done);
+        agent.crash().await;
+    }
+    assert_eq!(bench.runs(), 1);
+}
+
+#[tokio::test]
+async fn a_failing_command_cannot_leak_its_token_and_leaves_no_copy_of_it() {
+    let bench = Bench::new();
+    let mut config = bench.file(Text::marking("token: s3cr3t", &[&Secret::new("s3cr3t")]), &[]);
+    if let Some(Action::File(file)) = &mut config.action {
+        file.transient = true;
+    }
+    let failed =
+        bench.start().task(vec![config, bench.shell(Rule::Once, "cat conf >&2; exit 1")]).await;
+    assert_eq!(failed.detail, "sh ended with exit status: 1\ntoken: <secret>");
+    assert_eq!(bench.read("conf"), "");
+    assert!(!bench.read("state/var/lib/muster-agent/journal.json").contains("s3cr3t"));
+}

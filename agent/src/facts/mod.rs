@@ -1,0 +1,48 @@
+//! What the agent can see of its machine. It reads files only, and asks no metadata service.
+
+mod machine;
+mod network;
+mod rdma;
+
+use std::time::Duration;
+
+use muster_proto::v1::Facts;
+
+pub use machine::{MachineIds, boot_id, hostname};
+
+use crate::board::Board;
+use crate::host::Host;
+
+/// How soon a late interface or a port that came up is noticed.
+const REFRESH: Duration = Duration::from_secs(2);
+
+pub fn gather(host: &Host) -> Facts {
+    gather_with(host, &rdma::Bridges::default())
+}
+
+fn gather_with(host: &Host, bridges: &rdma::Bridges) -> Facts {
+    Facts {
+        hostname: hostname(host),
+        architecture: std::env::consts::ARCH.to_owned(),
+        sandboxed: host.is_sandboxed(),
+        addresses: network::addresses(host),
+        rdma_ports: rdma::ports(host, bridges),
+        gpus: machine::count_gpus(host),
+        ..Facts::default()
+    }
+}
+
+pub async fn keep_fresh(host: Host, board: Board) {
+    let bridges = std::sync::Arc::new(rdma::Bridges::default());
+    loop {
+        tokio::time::sleep(REFRESH).await;
+        let (host, bridges) = (host.clone(), bridges.clone());
+        let gather = move || gather_with(&host, &bridges);
+        let Ok(facts) = tokio::task::spawn_blocking(gather).await else { continue };
+        board.update(|report| {
+            // These two are the link's to set.
+            let Facts { given_address, link_address, .. } = report.facts.take().unwrap_or_default();
+            report.facts = Some(Facts { given_address, link_address, ..facts });
+        });
+    }
+}

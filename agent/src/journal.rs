@@ -1,0 +1,98 @@
+//! What has been done on this machine, durably, so that a crash neither repeats nor forgets work.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use muster_proto::Digest;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use crate::board::Board;
+use crate::host::{FileError, Host};
+use crate::state_file::{self, StateError};
+
+const FILE: &str = "journal.json";
+/// Far more than are ever assigned at once.
+const REMEMBERED_TASKS: usize = 32;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entries {
+    /// The key that this history belongs to. A cloned machine gets a new key and starts afresh.
+    node: Digest,
+    /// Step name to the fingerprint that it last succeeded with.
+    pub done: BTreeMap<String, String>,
+    /// Once-steps that were started and have not succeeded.
+    pub attempts: BTreeMap<String, Attempt>,
+    tasks: VecDeque<(String, TaskOutcome)>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    /// The plan's `retry` at the time.
+    pub retry: u64,
+    /// `None` if the agent never saw it end.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum TaskOutcome {
+    Started,
+    Done,
+    Failed { step: String, error: String },
+}
+
+impl Entries {
+    pub fn task(&self, id: &str) -> Option<TaskOutcome> {
+        self.tasks.iter().find(|(known, _)| known == id).map(|(_, outcome)| outcome.clone())
+    }
+
+    pub fn set_task(&mut self, id: &str, outcome: TaskOutcome) {
+        self.tasks.retain(|(known, _)| known != id);
+        self.tasks.push_front((id.to_owned(), outcome));
+        self.tasks.truncate(REMEMBERED_TASKS);
+    }
+}
+
+#[derive(Clone)]
+pub struct Journal {
+    host: Host,
+    board: Board,
+    entries: Arc<Mutex<Entries>>,
+}
+
+impl Journal {
+    pub fn open(host: &Host, board: &Board, node: Digest) -> Result<Self, StateError> {
+        let entries = state_file::load::<Entries>(host, FILE)?
+            .filter(|entries| entries.node == node)
+            .unwrap_or(Entries {
+                node,
+                done: BTreeMap::new(),
+                attempts: BTreeMap::new(),
+                tasks: VecDeque::new(),
+            });
+        board.update(|report| report.journal = entries.done.clone());
+        Ok(Self {
+            host: host.clone(),
+            board: board.clone(),
+            entries: Arc::new(Mutex::new(entries)),
+        })
+    }
+
+    pub async fn read<T>(&self, look: impl FnOnce(&Entries) -> T) -> T {
+        look(&*self.entries.lock().await)
+    }
+
+    /// The change is on disk when this returns `Ok`, and has not happened otherwise.
+    pub async fn record(&self, change: impl FnOnce(&mut Entries)) -> Result<(), FileError> {
+        let mut entries = self.entries.lock().await;
+        let mut changed = entries.clone();
+        change(&mut changed);
+        if changed != *entries {
+            state_file::save(&self.host, FILE, &changed).await?;
+            self.board.update(|report| report.journal = changed.done.clone());
+            *entries = changed;
+        }
+        Ok(())
+    }
+}

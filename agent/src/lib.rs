@@ -1,0 +1,21 @@
+//! The agent: it enrols a machine, runs the steps that it is given, and reports what it sees.
+//!
+//! It is baked into images and outlives coordinator releases, so it knows no distro and no program
+//! by name. `link` hands assignments to `executor`; everything that is learnt goes on the `board`,
+//! which `link` sends back.
+
+pub mod cli;
+
+mod board;
+mod config;
+mod executor;
+mod facts;
+mod host;
+mod identity;
+mod journal;
+mod link;
+mod probes;
+mod run;
+mod state_file;
+mod status;
+mod steps;

@@ -1,0 +1,203 @@
+//! Keeps one stream open to the coordinator: enrols when it must, sends reports, takes assignments.
+
+mod backoff;
+mod error;
+
+use std::convert::Infallible;
+
+use muster_proto::dial::{self, Connection, MAX_MESSAGE_BYTES};
+use muster_proto::tls::{self, ClientCredential};
+use muster_proto::v1::agent_client::AgentClient;
+use muster_proto::v1::{
+    AgentMessage, Assignment, EnrolRequest, Hello, agent_message, coordinator_message,
+    enrol_response,
+};
+use muster_proto::{Digest, NodeName, PoolToken, capability};
+use tokio::sync::watch;
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::WatchStream;
+
+use crate::board::Board;
+use crate::config::{Config, Overrides};
+use crate::facts;
+use crate::host::Host;
+use crate::identity::{Enrolment, NodeKey};
+use crate::status::LinkState;
+use backoff::Backoff;
+use error::LinkError;
+
+pub struct Link {
+    pub host: Host,
+    pub overrides: Overrides,
+    pub key: NodeKey,
+    pub board: Board,
+    pub assignments: watch::Sender<Option<Assignment>>,
+    pub state: watch::Sender<LinkState>,
+}
+
+/// What one attempt leaves for the next.
+#[derive(Default)]
+struct History {
+    backoff: Backoff,
+    /// The certificate was shown and got no assignment. It may have expired, which TLS reports
+    /// only as a broken connection; enrolling again is always safe.
+    doubt_certificate: bool,
+    warned_of_keys: Vec<String>,
+}
+
+impl Link {
+    /// Never ends. The config is read anew for each attempt, so mending it needs no restart.
+    pub async fn run(mut self) {
+        let mut history = History::default();
+        let mut forgotten = false;
+        loop {
+            let Err(error) = self.attempt(&mut history).await;
+            self.state.send_replace(LinkState::Down(error.to_string()));
+            // The coordinator is up and has said what to do, but twice in a row would be a loop.
+            let at_once = matches!(error, LinkError::Forgotten) && !forgotten;
+            forgotten = matches!(error, LinkError::Forgotten);
+            if !at_once {
+                tokio::time::sleep(history.backoff.pause(error.is_refusal())).await;
+            }
+        }
+    }
+
+    async fn attempt(&mut self, history: &mut History) -> Result<Infallible, LinkError> {
+        let config = Config::load(&self.host, &self.overrides)?;
+        if config.unknown_keys != history.warned_of_keys {
+            tracing::warn!(
+                "ignoring unknown keys in /etc/muster/agent.yaml: {:?}",
+                config.unknown_keys
+            );
+            history.warned_of_keys.clone_from(&config.unknown_keys);
+        }
+        // A machine that has enrolled needs no token.
+        let (ca, token) = match (config.read_token(), self.key.enrolment()) {
+            (Ok(token), _) => (token.unverified_claims().ca, Some(token)),
+            (Err(_), Some(enrolment)) => (enrolment.ca, None),
+            (Err(error), None) => return Err(error.into()),
+        };
+        let enrolment =
+            match self.key.enrolment().filter(|known| known.ca == ca && !history.doubt_certificate)
+            {
+                Some(known) => known.clone(),
+                None => self.enrol(&config, ca, token).await?,
+            };
+        let connection = connect(&config, ca, Some(self.key.credential(&enrolment))).await?;
+        history.doubt_certificate = true;
+        self.attach(&config, connection, enrolment, history).await
+    }
+
+    async fn enrol(
+        &mut self,
+        config: &Config,
+        ca: Digest,
+        token: Option<PoolToken>,
+    ) -> Result<Enrolment, LinkError> {
+        let previous = self.key.enrolment().filter(|known| known.ca == ca);
+        let name = match (previous, &config.name) {
+            (Some(known), _) => known.name.clone(),
+            (None, Some(name)) => name.to_string(),
+            (None, None) => name_from(&facts::hostname(&self.host))?.to_string(),
+        };
+        // The handshake has proved the CA before the token goes anywhere.
+        let connection = connect(config, ca, None).await?;
+        let mut request = EnrolRequest {
+            token: token.map(|token| token.to_secret()),
+            name,
+            certificate_request: self
+                .key
+                .certificate_request()
+                .map_err(|cause| LinkError::Key(cause.to_string()))?,
+            previous_certificate: previous
+                .map(|known| known.certificate.clone())
+                .unwrap_or_default(),
+            address: config.address.unwrap_or(connection.local_address).to_string(),
+            patient: false,
+        };
+        let mut client = AgentClient::new(connection.channel);
+        loop {
+            match client.enrol(request.clone()).await?.into_inner().outcome {
+                Some(enrol_response::Outcome::Admitted(issued)) => {
+                    return Ok(self.key.accept(&self.host, ca, issued).await?);
+                }
+                Some(enrol_response::Outcome::Pending(reason)) => {
+                    self.state.send_replace(LinkState::Down(format!("pending: {reason}")));
+                    request.patient = true;
+                }
+                None => return Err(LinkError::Lost("its answer is unknown to this agent".into())),
+            }
+        }
+    }
+
+    async fn attach(
+        &mut self,
+        config: &Config,
+        connection: Connection,
+        enrolment: Enrolment,
+        history: &mut History,
+    ) -> Result<Infallible, LinkError> {
+        self.board.update(|report| {
+            let facts = report.facts.get_or_insert_default();
+            facts.given_address =
+                config.address.map(|address| address.to_string()).unwrap_or_default();
+            facts.link_address = connection.local_address.to_string();
+        });
+        let hello = agent_message::Kind::Hello(Hello {
+            name: enrolment.name.clone(),
+            agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+            capabilities: capability::SUPPORTED.iter().map(ToString::to_string).collect(),
+            boot_id: facts::boot_id(&self.host),
+        });
+        let reports = WatchStream::new(self.board.watch()).map(agent_message::Kind::Report);
+        let outgoing =
+            tokio_stream::once(hello).chain(reports).map(|kind| AgentMessage { kind: Some(kind) });
+        let mut client =
+            AgentClient::new(connection.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let mut incoming = client.attach(outgoing).await?.into_inner();
+
+        history.doubt_certificate = false;
+        history.backoff.connected();
+        self.state.send_replace(LinkState::Up(enrolment.name));
+        while let Some(message) = incoming.message().await? {
+            match message.kind {
+                Some(coordinator_message::Kind::Assignment(assignment)) => self.take(assignment),
+                Some(coordinator_message::Kind::Renewal(issued)) => {
+                    drop(self.key.accept(&self.host, enrolment.ca, issued).await?)
+                }
+                None => {}
+            }
+        }
+        Err(LinkError::Lost("the coordinator closed it".into()))
+    }
+
+    /// The coordinator checks capabilities too; this makes sure that nothing is ever half applied.
+    fn take(&self, assignment: Assignment) {
+        match assignment.needs().into_iter().find(|need| !capability::SUPPORTED.contains(need)) {
+            Some(need) => {
+                tracing::error!("ignoring an assignment: this agent is too old for {need}")
+            }
+            None => drop(self.assignments.send_replace(Some(assignment))),
+        }
+    }
+}
+
+async fn connect(
+    config: &Config,
+    ca: Digest,
+    credential: Option<ClientCredential>,
+) -> Result<Connection, LinkError> {
+    let tls =
+        tls::client_config(ca, credential).map_err(|cause| LinkError::Key(cause.to_string()))?;
+    Ok(dial::dial(&config.coordinator, &tls).await?)
+}
+
+/// "localhost" is what a machine is called before its cloud has named it.
+fn name_from(hostname: &str) -> Result<NodeName, LinkError> {
+    let short = hostname.split('.').next().unwrap_or_default().to_ascii_lowercase();
+    short
+        .parse()
+        .ok()
+        .filter(|_| short != "localhost")
+        .ok_or_else(|| LinkError::NoName(hostname.to_owned()))
+}

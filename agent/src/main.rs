@@ -1,0 +1,5 @@
+//! `muster-agent`.
+
+fn main() -> std::process::ExitCode {
+    muster_agent::cli::main()
+}

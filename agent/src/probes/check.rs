@@ -1,0 +1,58 @@
+//! Asks one question of the machine.
+
+use std::time::Duration;
+
+use muster_proto::v1::probe_value::Outcome;
+use muster_proto::v1::{Check, ProbeValue, check::Kind};
+
+use super::http::{self, HttpError};
+use crate::host::Host;
+use crate::steps::StepError;
+
+/// Probes are for small files; the value travels in every report.
+const MAX_FILE_BYTES: usize = 256 << 10;
+
+pub async fn ask(host: &Host, check: Option<&Check>) -> ProbeValue {
+    let value = |outcome: Outcome, text: String| ProbeValue {
+        outcome: outcome.into(),
+        text,
+        ..ProbeValue::default()
+    };
+    let found_if =
+        |found| value(if found { Outcome::Found } else { Outcome::Absent }, String::new());
+    let error = |error: &dyn std::fmt::Display| value(Outcome::Error, error.to_string());
+    let Some(kind) = check.and_then(|check| check.kind.as_ref()) else {
+        return error(&StepError::Unknown);
+    };
+    match kind {
+        Kind::Exists(path) => host.exists(path).map_or_else(|cause| error(&cause), found_if),
+        Kind::Read(path) => match host.read(path) {
+            Ok(Some(text)) if text.len() > MAX_FILE_BYTES => {
+                error(&format_args!("{path} is too large to report"))
+            }
+            Ok(Some(text)) => value(Outcome::Found, text),
+            Ok(None) => found_if(false),
+            Err(cause) => error(&cause),
+        },
+        Kind::Program(_) | Kind::Command(_) | Kind::Http(_) if host.is_sandboxed() => {
+            value(Outcome::Skipped, String::new())
+        }
+        Kind::Program(name) => found_if(host.find_program(name).is_some()),
+        Kind::Command(command) => {
+            match host.run(&command.argv, Duration::from_secs(command.timeout_seconds.into())).await
+            {
+                Ok(output) if output.truncated => error(&"the output is too large to report"),
+                Ok(output) => value(Outcome::Found, output.stdout),
+                Err(cause) => error(&StepError::from(cause).describe(&[])),
+            }
+        }
+        Kind::Http(request) => match http::send(host, request).await {
+            Ok(answer) => ProbeValue {
+                http_status: answer.status.into(),
+                ..value(Outcome::Found, answer.body)
+            },
+            Err(cause @ HttpError::Unanswered { .. }) => value(Outcome::Absent, cause.to_string()),
+            Err(cause) => error(&cause),
+        },
+    }
+}

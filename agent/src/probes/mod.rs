@@ -1,0 +1,103 @@
+//! Keeps each assigned probe sampled, and its latest value on the board.
+
+pub mod check;
+pub mod http;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use muster_proto::v1::Probe;
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::board::Board;
+use crate::host::Host;
+
+/// Whatever the coordinator asks for, a probe must not become a busy loop.
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Probes {
+    host: Host,
+    board: Board,
+    running: Arc<Mutex<BTreeMap<String, (Arc<Sampler>, AbortHandle)>>>,
+    samples: Arc<AtomicU64>,
+}
+
+struct Sampler {
+    probe: Probe,
+    /// Held while sampling, so that an older answer never overwrites a newer one.
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl Probes {
+    pub fn new(host: Host, board: Board) -> Self {
+        Self { host, board, running: Arc::default(), samples: Arc::default() }
+    }
+
+    pub fn assign(&self, wanted: &[Probe]) {
+        let mut running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        running.retain(|name, (sampler, task)| {
+            let now = wanted.iter().find(|probe| probe.name == *name);
+            // A value stays true when only the pace changes.
+            if now.is_none_or(|probe| probe.check != sampler.probe.check) {
+                self.board.update(|report| drop(report.probes.remove(name)));
+            }
+            let same = now == Some(&sampler.probe);
+            if !same {
+                task.abort();
+            }
+            same
+        });
+        for probe in wanted {
+            running.entry(probe.name.clone()).or_insert_with(|| {
+                let sampler =
+                    Arc::new(Sampler { probe: probe.clone(), turn: tokio::sync::Mutex::new(()) });
+                (sampler.clone(), tokio::spawn(self.clone().repeat(sampler)).abort_handle())
+            });
+        }
+    }
+
+    /// When this returns, every value on the board was sampled after it was called. A task's
+    /// result is published only then, so no report pairs it with a view from before it.
+    pub async fn refresh(&self) {
+        let mut sampled: Vec<Arc<Sampler>> = Vec::new();
+        loop {
+            let mut round = JoinSet::new();
+            // Probes that were assigned during one round are caught by the next.
+            for (sampler, _) in self.running.lock().unwrap_or_else(PoisonError::into_inner).values()
+            {
+                if !sampled.iter().any(|done| Arc::ptr_eq(done, sampler)) {
+                    sampled.push(sampler.clone());
+                    let (probes, sampler) = (self.clone(), sampler.clone());
+                    round.spawn(async move { probes.sample(&sampler).await });
+                }
+            }
+            if round.join_all().await.is_empty() {
+                return;
+            }
+        }
+    }
+
+    async fn repeat(self, sampler: Arc<Sampler>) {
+        let interval = Duration::from_millis(sampler.probe.interval_ms.into()).max(MIN_INTERVAL);
+        loop {
+            self.sample(&sampler).await;
+            tokio::time::sleep(interval).await;
+        }
+    }
+
+    async fn sample(&self, sampler: &Arc<Sampler>) {
+        let _turn = sampler.turn.lock().await;
+        let probe = &sampler.probe;
+        let mut value = check::ask(&self.host, probe.check.as_ref()).await;
+        if probe.heartbeat {
+            value.sample = self.samples.fetch_add(1, Ordering::Relaxed) + 1;
+        }
+        let running = self.running.lock().unwrap_or_else(PoisonError::into_inner);
+        if running.get(&probe.name).is_some_and(|(current, _)| Arc::ptr_eq(current, sampler)) {
+            self.board.update(|report| drop(report.probes.insert(probe.name.clone(), value)));
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! One line on what the agent is doing, for its log, `systemctl status` and `muster-agent status`.
+
+use anyhow::Context;
+use muster_proto::text::printable;
+use muster_proto::v1::{Progress, Report, progress::State};
+use sd_notify::NotifyState;
+use tokio::sync::watch;
+
+use crate::board::Board;
+use crate::host::Host;
+use crate::state_file::{self, StateError};
+
+const STATUS_FILE: &str = "/run/muster-agent/status";
+
+#[derive(Clone, PartialEq)]
+pub enum LinkState {
+    /// With the cause and its remedy.
+    Down(String),
+    /// As this node.
+    Up(String),
+}
+
+pub async fn publish(host: Host, board: Board, mut link: watch::Receiver<LinkState>) {
+    let mut reports = board.watch();
+    let mut last = String::new();
+    loop {
+        let line = printable(&describe(&link.borrow_and_update(), &reports.borrow_and_update()));
+        if line != last {
+            tracing::info!("{line}");
+            // The log has the line already; these two copies are conveniences.
+            let _ = sd_notify::notify(&[NotifyState::Status(&line)]);
+            if let Ok(file) = host.stage(STATUS_FILE, line.clone().into_bytes(), 0o600).await {
+                let _ = file.commit().await;
+            }
+            last = line;
+        }
+        tokio::select! {
+            Ok(()) = link.changed() => {}
+            Ok(()) = reports.changed() => {}
+            else => return,
+        }
+    }
+}
+
+fn describe(link: &LinkState, report: &Report) -> String {
+    let name = match link {
+        LinkState::Down(cause) => return cause.clone(),
+        LinkState::Up(name) => name,
+    };
+    let plan = report.plan.iter().filter_map(|plan| plan.progress.as_ref());
+    let tasks = report.tasks.values().filter_map(|task| task.progress.as_ref());
+    let activity = match tasks.chain(plan).find(|progress| progress.state() != State::Done) {
+        Some(progress @ Progress { step, detail, .. }) => match progress.state() {
+            State::Failed => format!("{step} failed: {detail}"),
+            State::Waiting => format!("waiting: {detail}"),
+            State::Running | State::Done => format!("running {step}"),
+        },
+        None if report.plan.is_some() => "the plan is applied".to_owned(),
+        None => "no plan yet; see `muster status`".to_owned(),
+    };
+    format!("connected as {name}; {activity}")
+}
+
+pub fn read(host: &Host) -> anyhow::Result<String> {
+    match state_file::lock(host) {
+        Err(StateError::Locked) => {
+            host.read(STATUS_FILE)?.context("the agent is starting; ask again")
+        }
+        Err(error) => Err(anyhow::Error::new(error).context("run this as root")),
+        Ok(_) => anyhow::bail!("the agent is not running; start the muster-agent service"),
+    }
+}

@@ -1,0 +1,31 @@
+//! Generates the protocol's Rust types, with no need for `protoc`.
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=muster");
+    let descriptors =
+        protox::compile(["muster/v1/agent.proto", "muster/v1/operator.proto"], ["."])?;
+    let transport = std::env::var_os("CARGO_FEATURE_TRANSPORT").is_some();
+    let mut builder = tonic_prost_build::configure()
+        .build_client(transport)
+        .build_server(transport)
+        .build_transport(false)
+        .btree_map(".")
+        .extern_path(".muster.v1.Secret", "crate::Secret");
+    for view in ["Status", "ClusterStatus", "PoolStatus", "NodeStatus", "ApplyResponse", "Outcome"]
+    {
+        builder =
+            builder.message_attribute(format!(".muster.v1.{view}"), "#[derive(serde::Serialize)]");
+    }
+    for field in ["ClusterStatus.phase", "NodeStatus.phase"] {
+        builder = builder.field_attribute(
+            format!(".muster.v1.{field}"),
+            "#[serde(serialize_with = \"crate::phase::serialize\")]",
+        );
+    }
+    for facts in ["Facts", "InterfaceAddress", "RdmaPort"] {
+        builder =
+            builder.message_attribute(format!(".muster.v1.{facts}"), "#[derive(serde::Serialize)]");
+    }
+    builder.compile_fds(descriptors)?;
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! The names by which an agent says what it understands.
+//!
+//! An old agent silently drops fields that it does not know. So every new step, check, verb or
+//! field that changes behaviour gets a new name here, and the coordinator sends an assignment only
+//! to an agent that has named all that it needs.
+
+use std::collections::BTreeSet;
+
+use crate::v1::{Assignment, Check, Step, check::Kind, step::Action};
+
+/// What this release's agent understands.
+pub const SUPPORTED: &[&str] = &[
+    "check.command",
+    "check.exists",
+    "check.http",
+    "check.program",
+    "check.read",
+    "step.command",
+    "step.file",
+    "step.http",
+    "step.keep",
+    "step.move",
+    "step.read",
+    "step.service",
+    "step.wait",
+];
+
+/// Stands for a step or check that this build could not decode. No agent supports it.
+const UNKNOWN: &str = "a step or check of a newer release";
+
+impl Assignment {
+    pub fn needs(&self) -> BTreeSet<&'static str> {
+        let plan = self.plan.iter().flat_map(|plan| &plan.steps);
+        let steps = plan.chain(self.tasks.iter().flat_map(|task| &task.steps));
+        let checks = self.probes.iter().map(|probe| check_needs(probe.check.as_ref()));
+        steps.flat_map(step_needs).chain(checks).collect()
+    }
+}
+
+fn step_needs(step: &Step) -> Vec<&'static str> {
+    match &step.action {
+        Some(Action::Keep(_)) => vec!["step.keep"],
+        Some(Action::File(_)) => vec!["step.file"],
+        Some(Action::Move(_)) => vec!["step.move"],
+        Some(Action::Read(_)) => vec!["step.read"],
+        Some(Action::Command(_)) => vec!["step.command"],
+        Some(Action::Service(_)) => vec!["step.service"],
+        Some(Action::Wait(wait)) => vec!["step.wait", check_needs(wait.check.as_ref())],
+        Some(Action::Http(_)) => vec!["step.http"],
+        None => vec![UNKNOWN],
+    }
+}
+
+fn check_needs(check: Option<&Check>) -> &'static str {
+    match check.and_then(|check| check.kind.as_ref()) {
+        Some(Kind::Exists(_)) => "check.exists",
+        Some(Kind::Read(_)) => "check.read",
+        Some(Kind::Program(_)) => "check.program",
+        Some(Kind::Command(_)) => "check.command",
+        Some(Kind::Http(_)) => "check.http",
+        None => UNKNOWN,
+    }
+}

@@ -1,0 +1,49 @@
+//! The `muster.v1` protocol, and the names, tokens and TLS identities that both ends share.
+
+pub mod capability;
+pub mod digest;
+pub mod identity;
+pub mod name;
+mod phase;
+pub mod secret;
+pub mod text;
+pub mod token;
+
+pub mod address;
+#[cfg(feature = "transport")]
+pub mod dial;
+#[cfg(feature = "transport")]
+pub mod tls;
+
+pub use address::{CoordinatorAddress, Host};
+pub use digest::Digest;
+pub use identity::Identity;
+pub use name::{NodeName, PoolName};
+pub use secret::Secret;
+pub use token::PoolToken;
+
+/// Generated from `proto/muster/v1`.
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/muster.v1.rs"));
+}
+
+/// Makes a type with `FromStr` and `Display` a string in stored and user-written files.
+#[macro_export]
+macro_rules! serde_as_string {
+    ($type:ty) => {
+        impl ::serde::Serialize for $type {
+            fn serialize<S: ::serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> ::serde::Deserialize<'de> for $type {
+            fn deserialize<D: ::serde::Deserializer<'de>>(
+                deserializer: D,
+            ) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(::serde::de::Error::custom)
+            }
+        }
+    };
+}

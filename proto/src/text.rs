@@ -1,0 +1,98 @@
+//! Text with marked secrets, and making other people's text safe to show.
+
+use crate::Secret;
+use crate::v1::text_part::Kind;
+use crate::v1::{Text, TextPart};
+
+pub const MASK: &str = "<secret>";
+
+impl Text {
+    /// Marks every occurrence of the given secrets in `text`.
+    pub fn marking(text: &str, secrets: &[&Secret]) -> Self {
+        let mut parts = Vec::new();
+        let mut rest = text;
+        while let Some((start, secret)) = first_occurrence(rest, secrets) {
+            parts.push(Kind::Plain(rest[..start].to_owned()));
+            parts.push(Kind::Secret(secret.clone()));
+            rest = &rest[start + secret.expose().len()..];
+        }
+        parts.push(Kind::Plain(rest.to_owned()));
+        Self { parts: parts.into_iter().map(|kind| TextPart { kind: Some(kind) }).collect() }
+    }
+
+    pub fn expose(&self) -> String {
+        self.join(Secret::expose)
+    }
+
+    pub fn masked(&self) -> String {
+        self.join(|_| MASK)
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
+        self.parts.iter().filter_map(|part| match &part.kind {
+            Some(Kind::Secret(secret)) => Some(secret),
+            _ => None,
+        })
+    }
+
+    fn join(&self, show: impl Fn(&Secret) -> &str) -> String {
+        let kinds = self.parts.iter().filter_map(|part| part.kind.as_ref());
+        kinds
+            .map(|kind| match kind {
+                Kind::Plain(text) => text.as_str(),
+                Kind::Secret(secret) => show(secret),
+            })
+            .collect()
+    }
+}
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        Self::marking(&text, &[])
+    }
+}
+
+/// The earliest match, and the longest where one secret begins with another.
+fn first_occurrence<'a>(text: &str, secrets: &[&'a Secret]) -> Option<(usize, &'a Secret)> {
+    secrets
+        .iter()
+        .filter(|secret| !secret.expose().is_empty())
+        .filter_map(|secret| Some((text.find(secret.expose())?, *secret)))
+        .min_by_key(|(start, secret)| (*start, std::cmp::Reverse(secret.expose().len())))
+}
+
+/// Makes text from another machine one line that a terminal will show and not obey.
+pub fn printable(text: &str) -> String {
+    let reorders = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+    let shown = |c| match c {
+        '\t' => ' ',
+        c if c.is_control() || reorders(c) => char::REPLACEMENT_CHARACTER,
+        c => c,
+    };
+    lines.join(" | ").chars().map(shown).collect()
+}
+
+/// A file's text without the byte order mark and outer blanks that editors add.
+pub fn trimmed(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}').trim()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marked_text_is_whole_when_exposed_and_clean_when_masked_or_debugged() {
+        let (short, long) = (Secret::new("hunter"), Secret::new("hunter22"));
+        let text = Text::marking("a hunter22 b hunter", &[&short, &long, &Secret::new("")]);
+        assert_eq!(text.expose(), "a hunter22 b hunter");
+        assert_eq!(text.masked(), "a <secret> b <secret>");
+        assert!(!format!("{text:?}").contains("hunter"));
+    }
+
+    #[test]
+    fn escape_codes_and_line_breaks_do_not_reach_a_terminal() {
+        assert_eq!(printable("a\x1b[2J\r\n\n b\tc\u{202e}"), "a\u{fffd}[2J | b c\u{fffd}");
+    }
+}

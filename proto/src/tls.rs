@@ -1,0 +1,118 @@
+//! TLS settings for reaching the coordinator, which is known only by its CA's fingerprint.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{CryptoProvider, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
+
+use crate::Digest;
+
+/// The key exchanges are named here because the library's first choice, P-384, costs several
+/// times as much per handshake.
+pub fn provider() -> Arc<CryptoProvider> {
+    #[allow(
+        deprecated,
+        reason = "deprecated for lacking post-quantum groups; it keeps the static agent small"
+    )]
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+        let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1];
+        Arc::new(CryptoProvider { kx_groups, ..ring::default_provider() })
+    });
+    Arc::clone(&PROVIDER)
+}
+
+/// A client's certificate and key.
+pub struct ClientCredential {
+    pub certificate: CertificateDer<'static>,
+    pub key: PrivateKeyDer<'static>,
+}
+
+pub fn client_config(
+    ca: Digest,
+    credential: Option<ClientCredential>,
+) -> Result<Arc<ClientConfig>, Error> {
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_protocol_versions(&[&rustls::version::TLS13])?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Trust::PinnedCa(ca)));
+    let mut config = match credential {
+        Some(ClientCredential { certificate, key }) => {
+            builder.with_client_auth_cert(vec![certificate], key)?
+        }
+        None => builder.with_no_client_auth(),
+    };
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    Ok(Arc::new(config))
+}
+
+/// Whom a client accepts as the server.
+#[derive(Debug)]
+pub enum Trust {
+    /// The server sends its CA along, and that CA must have this fingerprint.
+    PinnedCa(Digest),
+    /// For finding out whether anything answers. Never send a credential over such a connection.
+    Anyone,
+}
+
+impl ServerCertVerifier for Trust {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        chain: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if let Self::PinnedCa(fingerprint) = self {
+            let ca = chain
+                .iter()
+                .find(|ca| Digest::of(ca) == *fingerprint)
+                .ok_or(CertificateError::UnknownIssuer)?;
+            let mut roots = RootCertStore::empty();
+            roots.add(ca.clone())?;
+            let certificate = ParsedCertificate::try_from(certificate)?;
+            let algorithms = provider().signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&certificate, &roots, &[], now, algorithms)?;
+            verify_server_name(&certificate, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(
+            message,
+            certificate,
+            signature,
+            &provider().signature_verification_algorithms,
+        )
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(
+            message,
+            certificate,
+            signature,
+            &provider().signature_verification_algorithms,
+        )
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        provider().signature_verification_algorithms.supported_schemes()
+    }
+}
