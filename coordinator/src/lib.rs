@@ -1,0 +1,15 @@
+//! The coordinator and the operator's command line.
+//!
+//! `rpc` checks who is calling and hands events to `control`, whose one loop feeds the planner,
+//! commits its decisions to `store`, and only then publishes them. `cli` sees RPC views only.
+
+pub mod cli;
+pub mod client;
+pub mod pki;
+pub mod secrets;
+pub mod serve;
+
+mod control;
+mod rpc;
+mod store;
+mod user_data;

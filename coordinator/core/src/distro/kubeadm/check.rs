@@ -1,0 +1,98 @@
+//! What a spec for kubeadm may and may not say.
+
+use super::config::{CLUSTER, INIT, JOIN, KUBE_PROXY, KUBELET, REGISTRATION};
+use crate::distro::config_layers;
+use crate::render::settings;
+use crate::spec::{Install, Problem, Role, Spec, suggest};
+
+/// The first release that reads `kubeadm.k8s.io/v1beta4`.
+const OLDEST: (u32, u32) = (1, 31);
+const SECTIONS: [&str; 6] = [CLUSTER, INIT, JOIN, KUBELET, KUBE_PROXY, REGISTRATION];
+
+/// Settings that muster makes or relies on, and what to use instead.
+const OWNED: [(&[&str], &str); 20] = [
+    (&[CLUSTER, "kubernetesVersion"], "set `kubernetes.version`"),
+    (&[CLUSTER, "controlPlaneEndpoint"], "set `endpoint.internal`"),
+    (&[CLUSTER, "networking", "podSubnet"], "set `kubernetes.pod-cidrs`"),
+    (&[CLUSTER, "networking", "serviceSubnet"], "set `kubernetes.service-cidrs`"),
+    (&[CLUSTER, "certificatesDir"], "muster looks for the CA in /etc/kubernetes/pki"),
+    (&[CLUSTER, "etcd", "external"], "muster runs etcd on the control-plane nodes"),
+    (&[CLUSTER, "etcd", "local", "dataDir"], "mount the disk on /var/lib/etcd"),
+    (&[INIT, "bootstrapTokens"], "muster makes short-lived tokens as they are needed"),
+    (&[INIT, "certificateKey"], "muster makes one as it is needed"),
+    (&[INIT, "localAPIEndpoint"], "set `network.node-cidrs`"),
+    (&[INIT, "patches"], "put patches in /etc/kubernetes/muster/patches"),
+    (&[INIT, REGISTRATION, "name"], "use `muster user-data --name`"),
+    (&[INIT, "dryRun"], "use `start: false`"),
+    (&[JOIN, "discovery"], "muster makes short-lived tokens as they are needed"),
+    (&[JOIN, "controlPlane"], "set the pool's `roles`"),
+    (&[JOIN, "patches"], "put patches in /etc/kubernetes/muster/patches"),
+    (&[JOIN, "caCertPath"], "muster looks for the CA in /etc/kubernetes/pki"),
+    (&[JOIN, REGISTRATION, "name"], "use `muster user-data --name`"),
+    (&[JOIN, "dryRun"], "use `start: false`"),
+    (&[REGISTRATION, "name"], "use `muster user-data --name`"),
+];
+
+pub fn check(spec: &Spec) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let mut refuse = |path: &[&str], message: String| problems.push(Problem::error(path, message));
+    match &spec.kubernetes.version {
+        Some(version) if version.build.is_some() => {
+            refuse(
+                &["kubernetes", "version"],
+                format!("{version} is not an upstream release; those look like v1.34.3"),
+            );
+        }
+        Some(version) if (version.major, version.minor) < OLDEST => {
+            refuse(
+                &["kubernetes", "version"],
+                format!("muster needs kubeadm v{}.{} or later", OLDEST.0, OLDEST.1),
+            );
+        }
+        _ => {}
+    }
+    if spec.kubernetes.install.is_some_and(|install| install != Install::Preinstalled) {
+        refuse(
+            &["kubernetes", "install"],
+            "kubeadm must be in the image; write `preinstalled`".into(),
+        );
+    }
+    for (name, _) in
+        spec.pools.iter().filter(|(_, pool)| pool.has(Role::ControlPlane) != pool.has(Role::Etcd))
+    {
+        refuse(
+            &["pools", name.as_str(), "roles"],
+            "with kubeadm, `control-plane` and `etcd` go together; list both".into(),
+        );
+    }
+    for (path, pool, config) in config_layers(spec) {
+        for (section, value) in config {
+            let at = [&path[..], &[section]].concat();
+            if !SECTIONS.contains(&section.as_str()) {
+                refuse(
+                    &at,
+                    format!(
+                        "kubeadm's settings go under their kind; {}",
+                        suggest(section, &SECTIONS)
+                    ),
+                );
+            } else if !value.is_object() && !value.is_null() {
+                refuse(&at, "expected a map of keys and values".into());
+            } else if pool.is_some() && [CLUSTER, KUBE_PROXY].contains(&section.as_str()) {
+                refuse(
+                    &at,
+                    "this holds for the whole cluster; move it to `kubernetes.config`".into(),
+                );
+            }
+        }
+        for (keys, instead) in
+            OWNED.iter().filter(|(keys, _)| settings::lookup(config, keys).is_some())
+        {
+            refuse(
+                &[&path[..], keys].concat(),
+                format!("muster sets or forbids this key: {instead}"),
+            );
+        }
+    }
+    problems
+}

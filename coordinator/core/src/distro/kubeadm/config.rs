@@ -1,0 +1,113 @@
+//! kubeadm's configuration documents: what muster generates, with the user's settings merged in.
+
+use serde_json::{Value, json};
+
+use super::PATCH_DIR;
+use crate::distro::{Target, comma_separated, labels};
+use crate::render::API_PORT;
+use crate::render::settings::merge;
+use crate::spec::Role;
+
+pub const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+
+/// The keys of `config` in a spec.
+pub const CLUSTER: &str = "ClusterConfiguration";
+pub const INIT: &str = "InitConfiguration";
+pub const JOIN: &str = "JoinConfiguration";
+pub const KUBELET: &str = "KubeletConfiguration";
+pub const KUBE_PROXY: &str = "KubeProxyConfiguration";
+/// Goes into both `INIT` and `JOIN`, since any server may turn out to be the founder.
+pub const REGISTRATION: &str = "nodeRegistration";
+
+/// Merges the cluster's and then the pool's section over `generated`.
+fn with_own(mut generated: Value, target: &Target, section: &str) -> Value {
+    for own in [&target.spec.kubernetes.config, &target.pool.config]
+        .into_iter()
+        .filter_map(|config| config.get(section))
+    {
+        merge(&mut generated, own);
+    }
+    generated
+}
+
+fn registration(target: &Target) -> Value {
+    let pool = target.pool;
+    let mut arguments = vec![json!({"name": "node-ip", "value": target.address})];
+    if let labels @ [_, ..] = &labels(pool, true)[..] {
+        arguments.push(json!({"name": "node-labels", "value": labels.join(",")}));
+    }
+    // Listing any taints turns off kubeadm's default one.
+    let dedicated = (!pool.has(Role::Worker))
+        .then(|| json!({"key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule"}));
+    let own = pool
+        .taints
+        .iter()
+        .map(|taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
+    let taints: Vec<_> = dedicated.into_iter().chain(own).collect();
+    with_own(
+        json!({"name": target.name, "kubeletExtraArgs": arguments, "taints": taints}),
+        target,
+        REGISTRATION,
+    )
+}
+
+fn node_document(target: &Target, kind: &str) -> Value {
+    json!({"apiVersion": API_VERSION, "kind": kind, REGISTRATION: registration(target), "patches": {"directory": PATCH_DIR}})
+}
+
+fn local_endpoint(target: &Target) -> Value {
+    json!({"advertiseAddress": target.address, "bindPort": API_PORT})
+}
+
+pub fn cluster(target: &Target) -> Value {
+    let kubernetes = &target.spec.kubernetes;
+    let generated = json!({
+        "apiVersion": API_VERSION,
+        "kind": CLUSTER,
+        "clusterName": target.spec.name,
+        "kubernetesVersion": kubernetes.version,
+        "controlPlaneEndpoint": target.endpoint.with_port(API_PORT),
+        "apiServer": {"certSANs": target.certificate_names()},
+        "networking": {
+            "podSubnet": comma_separated(&kubernetes.pod_cidrs),
+            "serviceSubnet": comma_separated(&kubernetes.service_cidrs),
+        },
+    });
+    with_own(generated, target, CLUSTER)
+}
+
+/// `extra` is merged into the `InitConfiguration` last.
+pub fn init_documents(target: &Target, extra: &Value) -> Vec<Value> {
+    let mut init = node_document(target, INIT);
+    init["localAPIEndpoint"] = local_endpoint(target);
+    let mut init = with_own(init, target, INIT);
+    merge(&mut init, extra);
+
+    let mut documents = vec![init, cluster(target)];
+    // These become the whole cluster's defaults, so the founder's pool has no say in them.
+    for (kind, api_version) in [
+        (KUBELET, "kubelet.config.k8s.io/v1beta1"),
+        (KUBE_PROXY, "kubeproxy.config.k8s.io/v1alpha1"),
+    ] {
+        if let Some(own) = target.spec.kubernetes.config.get(kind) {
+            let mut document = json!({"apiVersion": api_version, "kind": kind});
+            merge(&mut document, own);
+            documents.push(document);
+        }
+    }
+    documents
+}
+
+/// Without `discovery`, which holds the token.
+pub fn join(target: &Target) -> Value {
+    let mut join = node_document(target, JOIN);
+    if target.pool.is_server() {
+        join["controlPlane"] = json!({"localAPIEndpoint": local_endpoint(target)});
+    }
+    with_own(join, target, JOIN)
+}
+
+/// A joining kubelet takes its settings from the cluster, so a pool's own arrive as a patch.
+pub fn kubelet_patch(target: &Target) -> Value {
+    with_own(json!({"kind": KUBELET}), target, KUBELET)
+}

@@ -1,0 +1,123 @@
+//! What a task is for. A distro turns an intent into steps.
+
+use std::time::Duration;
+
+use muster_proto::{NodeName, PoolName, Secret, secret};
+use serde::{Deserialize, Serialize};
+
+use super::Time;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Intent {
+    /// Begins the cluster, or goes on with a founding that was cut short.
+    Found(Credential),
+    /// Tells the founder's disk that its cluster is the one. Nobody joins before that.
+    Confirm,
+    /// `resume` goes on with a join that was cut short; `registered` says that its Node exists.
+    Join {
+        credential: Credential,
+        resume: bool,
+        registered: bool,
+    },
+    /// Moves an unconfirmed cluster's data out of the way.
+    SetAside,
+    /// Deletes a foreign cluster's data, on an operator's word.
+    Reset,
+    Mint(Credential),
+    /// Takes a dead node out of etcd and Kubernetes.
+    Evict {
+        node: NodeName,
+        member: Option<u64>,
+    },
+    /// Sets the labels that a kubelet may not set itself.
+    Label {
+        pool: PoolName,
+        nodes: Vec<NodeName>,
+    },
+}
+
+impl Intent {
+    /// For "X is ..." and "... failed".
+    pub fn activity(&self) -> &'static str {
+        match self {
+            Self::Found(_) => "founding the cluster",
+            Self::Confirm => "confirming the cluster",
+            Self::Join { .. } => "joining the cluster",
+            Self::SetAside => "setting an unconfirmed cluster's data aside",
+            Self::Reset => "resetting",
+            Self::Mint(_) => "making a join token",
+            Self::Evict { .. } => "removing a dead node",
+            Self::Label { .. } => "labelling nodes",
+        }
+    }
+}
+
+/// A short-lived way into the cluster. The coordinator chooses it and a server registers it, so
+/// it never has to be read from a command's output.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Credential {
+    pub token_id: String,
+    #[serde(with = "secret::exposed")]
+    pub token_secret: Secret,
+    /// Unlocks the control plane's keys. Empty if it is not meant for servers.
+    #[serde(with = "secret::exposed")]
+    certificate_key: Secret,
+    minted: Time,
+}
+
+impl Credential {
+    pub const LIFETIME: Duration = Duration::from_secs(30 * 60);
+    /// Leaves a join that starts at the last moment all the time that it may take.
+    pub const HANDED_OUT_FOR: Duration = Duration::from_secs(10 * 60);
+
+    pub fn new(for_servers: bool, now: Time, random: &mut dyn FnMut(&mut [u8])) -> Self {
+        const ALPHABET: &[u8; 32] = b"abcdefghijklmnopqrstuvwxyz234567";
+        let mut bytes = [0; 6 + 16 + 32];
+        random(&mut bytes);
+        let word = |bytes: &[u8]| {
+            bytes
+                .iter()
+                .map(|byte| char::from(ALPHABET[usize::from(byte % 32)]))
+                .collect::<String>()
+        };
+        Self {
+            token_id: word(&bytes[..6]),
+            token_secret: Secret::new(word(&bytes[6..22])),
+            certificate_key: Secret::new(if for_servers {
+                hex::encode(&bytes[22..])
+            } else {
+                String::new()
+            }),
+            minted: now,
+        }
+    }
+
+    pub fn certificate_key(&self) -> Option<&Secret> {
+        Some(&self.certificate_key).filter(|key| !key.expose().is_empty())
+    }
+
+    pub fn for_workers(&self) -> Self {
+        Self { certificate_key: Secret::default(), ..self.clone() }
+    }
+
+    pub fn is_usable(&self, now: Time) -> bool {
+        self.minted.is_within(Self::HANDED_OUT_FOR, now)
+    }
+
+    pub fn secrets(&self) -> [&Secret; 2] {
+        [&self.token_secret, &self.certificate_key]
+    }
+}
+
+/// The long-lived passwords of distros that join by one, from the secrets file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct JoinSecrets {
+    /// As good as cluster admin.
+    #[serde(with = "secret::exposed")]
+    pub server_token: Secret,
+    #[serde(with = "secret::exposed")]
+    pub agent_token: Secret,
+}

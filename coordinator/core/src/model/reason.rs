@@ -1,0 +1,175 @@
+//! Why a node is not ready. Each reason names the cause and what happens, or should be done, next.
+
+use std::net::IpAddr;
+
+use muster_proto::{NodeName, PoolName};
+
+use crate::spec::{DistroName, Role};
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Reason {
+    // Admission.
+    #[error("the spec has no pool `{0}`; add it and run `muster apply`")]
+    NoSuchPool(PoolName),
+    #[error("its pool needs approval; run `muster node approve {0}`")]
+    NeedsApproval(NodeName),
+    #[error(
+        "it calls from {from}, outside its pool's `allow-from`; widen that, or run `muster node approve {node}`"
+    )]
+    OutsideAllowed { node: NodeName, from: IpAddr },
+    #[error(
+        "its pool is full at {max}; raise `count` or `max`, remove a node, or run `muster node approve {node}`"
+    )]
+    PoolFull { node: NodeName, max: u32 },
+    #[error("the name belongs to a node of pool `{0}`; give this machine another name")]
+    NameInOtherPool(PoolName),
+    #[error(
+        "the name belongs to a live machine at {0}; rename one of the two, or shut that one down"
+    )]
+    NameInUse(String),
+    #[error(
+        "the name belongs to a silent machine at {at}; this one takes over once that is known to be dead, \
+         or after `muster node remove {node}`"
+    )]
+    NameOfSilent { node: NodeName, at: String },
+
+    // The machine.
+    #[error(
+        "its agent is not connected; check that the machine is up, or run `muster node remove {0}` if it is gone"
+    )]
+    Offline(NodeName),
+    #[error("its agent is too old for {0}; put a newer muster-agent in the image")]
+    AgentTooOld(&'static str),
+    #[error(
+        "it has no address in `network.node-cidrs` (it has {0}); it goes on when that interface is up"
+    )]
+    NoAddressInRange(String),
+    #[error("it has no address yet; it goes on when its network is up")]
+    NoAddress,
+    #[error("{0}; it goes on when that is mended")]
+    Unfit(String),
+    #[error("reading the machine's state")]
+    Inspecting,
+    #[error("the machine's state cannot be read: {0}; it goes on when that is mended")]
+    Unreadable(String),
+
+    // Plans and tasks.
+    #[error("running {0}")]
+    Step(String),
+    #[error("{0}")]
+    StepWaits(String),
+    #[error("{step} failed and is being tried again: {detail}")]
+    StepRetried { step: String, detail: String },
+    #[error("{what} failed: {detail}; mend the cause, then run `muster node retry {node}`")]
+    Failed { node: NodeName, what: String, detail: String },
+    #[error("{activity}: {detail}")]
+    Task { activity: &'static str, detail: String },
+
+    // Founding.
+    #[error(
+        "the API endpoint is the address of the `{0}` node, which has not enrolled; start that machine"
+    )]
+    NoEndpoint(Role),
+    #[error(
+        "founding needs {needed} etcd nodes connected and blank, and has {present}{missing}; \
+         start the others, or run `muster apply --found` if no cluster exists"
+    )]
+    TooFewToFound { present: usize, needed: usize, missing: String },
+    #[error(
+        "{0} belongs to an existing cluster, so none is founded; start that cluster's servers, \
+         or run `muster cluster refound` if they are lost"
+    )]
+    ClusterExists(NodeName),
+    #[error(
+        "a Kubernetes API already answers at {0}, so none is founded; start its servers' agents, or correct the endpoint"
+    )]
+    EndpointTaken(String),
+    #[error("waiting for {node}: {why}")]
+    Behind { node: NodeName, why: Box<Reason> },
+    #[error(
+        "the founder {0} has gone silent; another takes over in a minute if a majority of etcd nodes is connected"
+    )]
+    FounderSilent(NodeName),
+
+    // Joining.
+    #[error(
+        "it holds another cluster's data (CA {ca}); run `muster node reset {node}` to delete it"
+    )]
+    Foreign { node: NodeName, ca: String },
+    #[error(
+        "no server is connected with this cluster's data; start them, or run `muster cluster refound` if all are lost"
+    )]
+    NoServers,
+    #[error(
+        "the API on {node} is not ready ({detail}); check its control-plane pods and that most etcd nodes are up"
+    )]
+    ApiDown { node: NodeName, detail: String },
+    #[error("etcd on {node} is not healthy ({detail}); check that most etcd nodes are up")]
+    EtcdDown { node: NodeName, detail: String },
+    #[error("waiting for {node} to list the cluster's nodes ({detail})")]
+    NotObserved { node: NodeName, detail: String },
+    #[error("waiting for etcd's member list to be brought up to date")]
+    MembersUnknown,
+    #[error(
+        "servers join one at a time, and it is the turn of {0}; run `muster node remove {0}` if that is gone"
+    )]
+    TurnOf(String),
+    #[error(
+        "etcd member {0} is not known to be healthy; bring it and its agent back, or run `muster node remove {0}`"
+    )]
+    MemberUnhealthy(String),
+    #[error("etcd has its {0} members already; raise the pool's `count`, or remove this node")]
+    EtcdFull(u32),
+    #[error(
+        "the cluster still has a node with its name or address ({0}); that is removed once it is known to be dead"
+    )]
+    Predecessor(String),
+    #[error("waiting for {0} to be taken out of the cluster")]
+    EvictionOf(NodeName),
+    #[error("taking it out now would cost etcd its quorum; bring the other members back first")]
+    WouldLoseQuorum,
+    #[error("waiting for a server, which is {0}")]
+    Chore(&'static str),
+    #[error("{activity} on {node} failed and is being tried again: {detail}")]
+    ChoreFailed { node: NodeName, activity: &'static str, detail: String },
+
+    // In the cluster.
+    #[error("Kubernetes has no Node of this name; if that lasts, restart its kubelet")]
+    NotRegistered,
+    #[error(
+        "Kubernetes says NotReady: {0}; a new cluster needs a network plugin, which `muster kubeconfig` lets you apply"
+    )]
+    NoNetworkPlugin(String),
+    #[error(
+        "Kubernetes says NotReady: {0}; if that lasts, check its kubelet and container runtime"
+    )]
+    NotReady(String),
+    #[error(
+        "Kubernetes no longer hears from its kubelet; check that it runs and can reach the endpoint"
+    )]
+    KubeletSilent,
+    #[error(
+        "the cluster's endpoint is {0}, which was its predecessor's address; give this machine that address"
+    )]
+    EndpointMoved(String),
+    #[error("the API does not answer through it ({0}); it is ready once a server is")]
+    NoBackend(String),
+
+    // Nothing more will happen.
+    #[error("Kubernetes is not started, since the spec says `start: false`")]
+    NotStarted,
+    #[error("nothing more is asked of it")]
+    NothingAsked,
+    #[error("under --root files are written and nothing is started ({0} steps skipped)")]
+    Sandboxed(usize),
+    #[error(
+        "its {0} config is written, but this muster does not install or start {0}; do that yourself, and set `start: false`"
+    )]
+    CannotStart(DistroName),
+    #[error("{0}; its running work is left alone")]
+    Degraded(String),
+    #[error(
+        "a change to {0} is held, since it would disrupt a running node; it applies to machines that join from now on"
+    )]
+    Held(String),
+}

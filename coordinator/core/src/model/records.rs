@@ -1,0 +1,123 @@
+//! What must survive a restart. These types are the store's format: add fields with defaults only.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use muster_proto::{Digest, Host, NodeName, PoolName};
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterCa, Credential, Intent, Time};
+use crate::spec::Spec;
+
+/// Everything that the planner starts from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    pub applied: Option<Applied>,
+    pub cluster: ClusterRecord,
+    pub nodes: BTreeMap<NodeName, NodeRecord>,
+    /// By key.
+    pub retired: BTreeMap<Digest, Retired>,
+}
+
+/// One write. A decision's changes are committed together, before any agent hears of it.
+#[derive(Clone, Debug)]
+pub enum Change {
+    Applied(Box<Applied>),
+    Cluster(Box<ClusterRecord>),
+    /// `None` deletes.
+    Node(NodeName, Option<Box<NodeRecord>>),
+    Retired(Digest, Retired),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub spec: Spec,
+    pub generation: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct ClusterRecord {
+    /// Once set, nobody founds again without `cluster refound`.
+    pub ca: Option<ClusterCa>,
+    /// The endpoint in the cluster's certificates. It no longer follows any node's address.
+    pub endpoint: Option<Host>,
+    /// The cluster was found running, so its spec is only the operator's word.
+    pub adopted: bool,
+    /// Holds the grant to found, until it is confirmed.
+    pub founder: Option<NodeName>,
+    /// This store has seen every etcd node blank, so a majority is enough for the next grant.
+    pub granted_before: bool,
+    /// `apply --found`.
+    pub count_waived: bool,
+    /// Clusters that `cluster refound` gave up.
+    pub abandoned: BTreeSet<Digest>,
+    pub worker_credential: Option<Credential>,
+    pub server_credential: Option<Credential>,
+    /// The cluster-wide task that a server is running.
+    pub chore: Option<Chore>,
+    pub evictions: BTreeMap<NodeName, Eviction>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Chore {
+    pub node: NodeName,
+    pub task: TaskRecord,
+}
+
+/// A node that is still to be taken out of the cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Eviction {
+    pub pool: PoolName,
+    pub address: Option<IpAddr>,
+    pub etcd: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct NodeRecord {
+    pub key: Digest,
+    pub pool: PoolName,
+    /// An operator let it in, whatever the pool's limits.
+    pub approved: bool,
+    /// The last that it had.
+    pub address: Option<IpAddr>,
+    pub seen: Seen,
+    pub task: Option<TaskRecord>,
+    pub failure: Option<Failure>,
+    /// When `node retry` was last run.
+    pub retried: Time,
+}
+
+/// The last that was known of a node's disk, which still counts while it is away.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Seen {
+    Never,
+    Outside,
+    In(Digest),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskRecord {
+    pub id: String,
+    pub intent: Intent,
+    pub issued: Time,
+}
+
+/// A node's last task failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Failure {
+    pub in_a_row: u32,
+    pub at: Time,
+    pub activity: String,
+    pub detail: String,
+}
+
+/// A key that was removed or replaced, and never gets in again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Retired {
+    pub name: NodeName,
+    pub at: Time,
+}

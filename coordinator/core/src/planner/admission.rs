@@ -1,0 +1,259 @@
+//! Who gets a place: tokens, limits, names, and taking over from the dead.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use muster_proto::token::Claims;
+use muster_proto::{Digest, NodeName, PoolName};
+
+use super::node::Node;
+use super::{Enrolled, Planner};
+use crate::model::{Change, Eviction, NodeRecord, Reason, Retired, Seen, Time};
+use crate::spec::{Approval, Role};
+
+/// How long a node must be dead before a machine with its name takes over. Two machines never
+/// share a name on purpose, so this need only outlast a hiccup.
+pub(super) const NAME_GRACE: Duration = Duration::from_secs(60);
+/// The same for a machine with another name, which may be a spare: longer than a GPU machine's reboot.
+const PLACE_GRACE: Duration = Duration::from_secs(15 * 60);
+/// Pending machines call every few seconds.
+const APPLICANT_LIFE: Duration = Duration::from_secs(60);
+/// Bounds what a leaked token can make the coordinator remember.
+const MAX_APPLICANTS: usize = 10_000;
+
+/// An enrolment whose cryptography has been checked.
+#[derive(Clone, Debug)]
+pub struct Application {
+    pub key: Digest,
+    pub name: NodeName,
+    /// As the coordinator sees it.
+    pub source: IpAddr,
+    /// As the machine claims; for display only.
+    pub address: Option<IpAddr>,
+    /// `Err` says what is wrong with it.
+    pub token: Result<Claims, String>,
+    /// What an earlier certificate for this key says.
+    pub previous: Option<(PoolName, NodeName)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Admission {
+    Admitted { pool: PoolName, name: NodeName },
+    Pending(Reason),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Token(String),
+    #[error("the pool token has expired; make a new one with `muster token {0}`")]
+    Expired(PoolName),
+    #[error(
+        "pool `{pool}` takes tokens of generation {needed} or later; make one with `muster token {pool} --generation {needed}`"
+    )]
+    Generation { pool: PoolName, needed: u32 },
+    #[error("the pool token is only for the node `{0}`; use that name, or another token")]
+    OtherNode(NodeName),
+    #[error(
+        "this machine was removed or replaced as `{0}`; to enrol it as a new one, delete /var/lib/muster-agent on it"
+    )]
+    Retired(NodeName),
+}
+
+pub(super) struct Applicant {
+    pub name: NodeName,
+    pub pool: PoolName,
+    pub address: IpAddr,
+    pub returning: bool,
+    pub reason: Reason,
+    pub last_call: Time,
+}
+
+impl Planner {
+    pub fn enrol(&mut self, application: Application, now: Time) -> Result<Admission, Refusal> {
+        let Application { key, name, source, address, token, previous } = application;
+        if let Some(retired) = self.retired.get(&key) {
+            return Err(Refusal::Retired(retired.name.clone()));
+        }
+        if let Some(known) = self.names.get(&key).and_then(|name| self.enrolled(name)) {
+            return Ok(Admission::Admitted {
+                pool: known.node.record.pool.clone(),
+                name: known.name.clone(),
+            });
+        }
+        let returning = previous.is_some();
+        let (pool, name) = match previous {
+            Some(place) => place,
+            None => (self.pool_for(token.map_err(Refusal::Token)?, &name, now)?, name),
+        };
+        match self.find_place(&pool, &name, source, returning, now) {
+            Ok(predecessor) => {
+                if let Some(dead) = predecessor {
+                    self.retire(&dead, true, now);
+                }
+                self.admit(key, &name, &pool, returning, now);
+                Ok(Admission::Admitted { pool, name })
+            }
+            Err(reason) => {
+                if self.applicants.len() < MAX_APPLICANTS || self.applicants.contains_key(&key) {
+                    let address = address.unwrap_or(source);
+                    self.applicants.insert(
+                        key,
+                        Applicant {
+                            name,
+                            pool,
+                            address,
+                            returning,
+                            reason: reason.clone(),
+                            last_call: now,
+                        },
+                    );
+                }
+                Ok(Admission::Pending(reason))
+            }
+        }
+    }
+
+    fn pool_for(&self, claims: Claims, name: &NodeName, now: Time) -> Result<PoolName, Refusal> {
+        let needed = self.spec().pools.get(&claims.pool).map_or(0, |pool| pool.token_generation);
+        match claims {
+            Claims { expires: Some(seconds), pool, .. } if seconds <= now.0 / 1000 => {
+                Err(Refusal::Expired(pool))
+            }
+            Claims { node: Some(only), .. } if only != *name => Err(Refusal::OtherNode(only)),
+            Claims { generation, pool, .. } if generation < needed => {
+                Err(Refusal::Generation { pool, needed })
+            }
+            Claims { pool, .. } => Ok(pool),
+        }
+    }
+
+    /// `Ok` holds the dead node whose name or place is to be taken, if any. A machine that had a
+    /// place under a lost store keeps it, whoever has come since.
+    fn find_place(
+        &self,
+        pool_name: &PoolName,
+        name: &NodeName,
+        source: IpAddr,
+        returning: bool,
+        now: Time,
+    ) -> Result<Option<NodeName>, Reason> {
+        let pool = self
+            .spec()
+            .pools
+            .get(pool_name)
+            .ok_or_else(|| Reason::NoSuchPool(pool_name.clone()))?;
+        let namesake = self.enrolled(name);
+        if let Some(other) = namesake {
+            let at = other.node.address_text();
+            if other.node.record.pool != *pool_name {
+                return Err(Reason::NameInOtherPool(other.node.record.pool.clone()));
+            } else if other.node.link.is_some() {
+                return Err(Reason::NameInUse(at));
+            } else if !self.is_dead(other, NAME_GRACE, now) {
+                return Err(Reason::NameOfSilent { node: name.clone(), at });
+            }
+        }
+        if !returning
+            && !pool.allow_from.is_empty()
+            && !pool.allow_from.iter().any(|range| range.contains(&source))
+        {
+            return Err(Reason::OutsideAllowed { node: name.clone(), from: source });
+        }
+        if !returning && pool.approval == Approval::Manual {
+            return Err(Reason::NeedsApproval(name.clone()));
+        }
+        let size = self.pool_sizes.get(pool_name).copied().unwrap_or(0);
+        match pool.limit() {
+            Some(max) if size >= max && namesake.is_none() && !returning => {
+                let dead = self.all().find(|it| {
+                    it.node.record.pool == *pool_name && self.is_dead(*it, PLACE_GRACE, now)
+                });
+                dead.filter(|_| size == max)
+                    .map(|it| Some(it.name.clone()))
+                    .ok_or(Reason::PoolFull { node: name.clone(), max })
+            }
+            _ => Ok(namesake.map(|it| it.name.clone())),
+        }
+    }
+
+    /// A silent agent alone proves nothing about a node that the cluster may know.
+    fn is_dead(&self, it: Enrolled, grace: Duration, now: Time) -> bool {
+        it.node.has_been_offline(grace, now)
+            && (!self.cluster_may_know(it) || self.cluster_has_lost(it.name, grace, now))
+    }
+
+    fn cluster_may_know(&self, it: Enrolled) -> bool {
+        let running = self.identity().is_some() && self.lifecycle().is_some();
+        it.pool.is_in_cluster() && (running || self.is_seen_in_cluster(it.node))
+    }
+
+    /// By the last that was known of it, which may be from before it went away.
+    pub(super) fn is_seen_in_cluster(&self, node: &Node) -> bool {
+        match (node.record.seen, self.identity()) {
+            (Seen::In(ca), Some(identity)) => ca == identity,
+            (Seen::In(ca), None) => !self.cluster.abandoned.contains(&ca),
+            (Seen::Never | Seen::Outside, _) => false,
+        }
+    }
+
+    /// Whether Kubernetes, asked recently, has no such Node or has not heard from it for `grace`.
+    pub(super) fn cluster_has_lost(&self, name: &NodeName, grace: Duration, now: Time) -> bool {
+        let silent = self.silent_since.get(name).is_some_and(|since| now.since(*since) >= grace);
+        self.kube.fresh(now).is_some_and(|nodes| silent || !nodes.contains_key(name))
+    }
+
+    pub(super) fn admit(
+        &mut self,
+        key: Digest,
+        name: &NodeName,
+        pool: &PoolName,
+        returning: bool,
+        now: Time,
+    ) {
+        let record = NodeRecord {
+            key,
+            pool: pool.clone(),
+            approved: false,
+            address: None,
+            seen: Seen::Never,
+            task: None,
+            failure: None,
+            retried: Time::default(),
+        };
+        self.applicants.remove(&key);
+        self.insert(name.clone(), Node { returning, ..Node::new(record, now) });
+        self.unsaved.insert(name.clone());
+    }
+
+    /// Ends a node's key for good. With `evict`, it is taken out of the cluster too.
+    pub(super) fn retire(&mut self, name: &NodeName, evict: bool, now: Time) {
+        let Some(it) = self.enrolled(name) else { return };
+        let NodeRecord { key, pool, address, .. } = it.node.record.clone();
+        if evict && self.lifecycle().is_some() && self.cluster_may_know(it) {
+            let eviction = Eviction { pool: pool.clone(), address, etcd: it.pool.has(Role::Etcd) };
+            self.cluster.evictions.insert(name.clone(), eviction);
+        }
+        self.cluster.founder.take_if(|founder| founder == name);
+        self.nodes.remove(name);
+        self.names.remove(&key);
+        self.pool_sizes.entry(pool).and_modify(|size| *size -= 1);
+        if self.infrastructure.remove(name) {
+            self.touch_infrastructure();
+        }
+        self.decision.assignments.remove(name);
+        self.unsaved.insert(name.clone());
+        self.retire_key(key, name, now);
+    }
+
+    pub(super) fn retire_key(&mut self, key: Digest, name: &NodeName, now: Time) {
+        let retired = Retired { name: name.clone(), at: now };
+        self.retired.insert(key, retired.clone());
+        self.decision.changes.push(Change::Retired(key, retired));
+        self.decision.dismissed.push((name.clone(), key));
+    }
+
+    pub(super) fn forget_applicants(&mut self, now: Time) {
+        self.applicants.retain(|_, applicant| applicant.last_call.is_within(APPLICANT_LIFE, now));
+    }
+}

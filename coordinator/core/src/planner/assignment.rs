@@ -1,0 +1,248 @@
+//! Makes one node's assignment from its pool, its report and the view.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use muster_proto::v1::{Assignment, Facts, Impact, Probe, Report, Step, Task};
+use muster_proto::{Digest, Host, NodeName};
+use prost::Message;
+
+use super::node::Planned;
+use super::{Enrolled, Planner, address};
+use crate::distro::{Target, Watch};
+use crate::model::{Membership, Reason, Seen};
+use crate::render::haproxy::{self, Backends};
+use crate::render::{fabric, probe, step};
+use crate::spec::Role;
+
+/// An assignment in the making. A part that cannot be made yet is left out, which leaves what the
+/// node has as it is, and the first reason is kept.
+#[derive(Default)]
+struct Draft {
+    steps: Vec<Step>,
+    probes: Vec<Probe>,
+    obstacle: Option<Reason>,
+    remark: Option<Reason>,
+}
+
+impl Draft {
+    fn add(&mut self, part: Result<Vec<Step>, Reason>) {
+        match part {
+            Ok(steps) => self.steps.extend(steps),
+            Err(reason) => drop(self.obstacle.get_or_insert(reason)),
+        }
+    }
+}
+
+impl Planner {
+    /// Returns the nodes that were looked at.
+    pub(super) fn assign_dirty(&mut self) -> BTreeSet<NodeName> {
+        let dirty = std::mem::take(&mut self.dirty);
+        for name in &dirty {
+            let Some(it) = self.enrolled(name) else { continue };
+            let Some(facts) = it.node.facts() else { continue };
+            let address = address::choose(self.spec(), facts, it.node.record.address);
+            if let Ok(address) = address {
+                self.edit(name, |record| record.address = Some(address));
+                self.dirty.remove(name);
+            }
+            let Some((assignment, mut planned)) =
+                self.enrolled(name).and_then(|it| self.assignment(it, address))
+            else {
+                continue;
+            };
+            let Some(link) = self.nodes.get_mut(name).and_then(|node| node.link.as_mut()) else {
+                continue;
+            };
+            planned.sent = Some(Digest::of(assignment.encode_to_vec()));
+            if let Some(need) = assignment
+                .needs()
+                .into_iter()
+                .find(|need| !link.hello.capabilities.iter().any(|has| has == need))
+            {
+                (planned.obstacle, planned.sent) =
+                    (Some(Reason::AgentTooOld(need)), link.planned.sent);
+            }
+            if planned.sent != link.planned.sent {
+                self.decision.assignments.insert(name.clone(), assignment);
+            }
+            link.planned = planned;
+        }
+        dirty
+    }
+
+    fn assignment(
+        &self,
+        it: Enrolled,
+        address: Result<IpAddr, Reason>,
+    ) -> Option<(Assignment, Planned)> {
+        let (link, report, facts) = (it.node.link.as_ref()?, it.node.report()?, it.node.facts()?);
+        let mut draft = Draft { obstacle: address.clone().err(), ..Draft::default() };
+        self.add_hardware(&mut draft, it, facts);
+        if it.pool.has(Role::LoadBalancer) {
+            draft.probes.push(haproxy::probe());
+            draft.add(address.clone().and_then(|address| self.balancer_steps(it, address)));
+        }
+        if it.pool.is_in_cluster() && self.spec().has_kubernetes() {
+            self.add_cluster_probes(&mut draft, it);
+            draft.add(
+                address.and_then(|_| self.target(it)).map(|target| self.distro().prepare(&target)),
+            );
+            match &link.membership {
+                Ok(Membership::Unknown) => draft.add(Err(Reason::Inspecting)),
+                Err(error) => draft.add(Err(Reason::Unreadable(error.clone()))),
+                Ok(_) => {}
+            }
+        }
+        if let Some(own) = it.node.record.address.filter(|_| self.spec().starts_kubernetes())
+            && (it.pool.has(Role::LoadBalancer) || it.pool.has(Role::ControlPlane))
+        {
+            draft.probes.push(probe::new(
+                probe::API,
+                probe::api_at(&Host::Ip(own)),
+                self.view.pace.interval_ms(),
+            ));
+        }
+
+        let Draft { mut steps, probes, obstacle, remark } = draft;
+        step::fingerprint(&mut steps);
+        let held = hold_disruptions(&mut steps, report, it.node.membership());
+        let plan = step::seal(steps, it.node.record.retried.0);
+        let planned = Planned { digest: plan.digest.clone(), sent: None, obstacle, remark, held };
+        Some((Assignment { plan: Some(plan), probes, tasks: self.tasks(it) }, planned))
+    }
+
+    /// A node that falls short does not join. One that has joined is left alone, and so is its
+    /// `nccl.conf`.
+    fn add_hardware(&self, draft: &mut Draft, it: Enrolled, facts: &Facts) {
+        let mut shortfall = it
+            .pool
+            .gpus
+            .filter(|gpus| facts.gpus < *gpus)
+            .map(|gpus| format!("it has {} of {gpus} GPUs", facts.gpus));
+        if let Some(wanted) = &it.pool.infiniband {
+            draft.probes.push(fabric::probe());
+            match fabric::compute_ports(wanted, &facts.rdma_ports) {
+                Ok(ports) => draft.add(
+                    current(it, fabric::CURRENT)
+                        .map(|file| vec![fabric::step(fabric::nccl_conf(wanted, &ports, file))]),
+                ),
+                Err(lack) => shortfall = Some(lack),
+            }
+        }
+        match (shortfall, it.node.membership()) {
+            (Some(lack), Membership::Member { .. }) => draft.remark = Some(Reason::Degraded(lack)),
+            (Some(lack), _) => draft.add(Err(Reason::Unfit(lack))),
+            (None, _) => {}
+        }
+    }
+
+    fn balancer_steps(&self, it: Enrolled, address: IpAddr) -> Result<Vec<Step>, Reason> {
+        // A store that was lost knows no servers, which is no evidence that they are gone.
+        let mut backends: Backends = haproxy::backends_in(current(it, haproxy::CURRENT)?);
+        backends.retain(|name, _| !self.is_known_not_to_serve(name));
+        backends.extend(self.view.backends.clone());
+        let config = haproxy::config(self.distro().listeners(), &backends, address.is_ipv6());
+        config
+            .map(haproxy::steps)
+            .map_err(|error| Reason::Unfit(format!("its HAProxy config cannot be made: {error}")))
+    }
+
+    fn is_known_not_to_serve(&self, name: &NodeName) -> bool {
+        match self.enrolled(name) {
+            Some(it) => {
+                !it.pool.has(Role::ControlPlane)
+                    || (it.node.record.seen != Seen::Never && it.node.record.address.is_some())
+            }
+            None => {
+                let unlisted = self.kube.last().is_some_and(|nodes| !nodes.contains_key(name));
+                unlisted || self.retired.values().any(|retired| retired.name == *name)
+            }
+        }
+    }
+
+    fn add_cluster_probes(&self, draft: &mut Draft, it: Enrolled) {
+        let (membership, pace) = (it.node.membership(), self.view.pace);
+        let observer = self.view.observer.as_ref() == Some(it.name);
+        draft.probes.extend(self.distro().probes(&Watch {
+            spec: self.spec(),
+            pool: it.pool,
+            membership,
+            observer,
+            pace,
+        }));
+        if let Some(endpoint) = self
+            .view
+            .endpoint
+            .as_ref()
+            .filter(|_| it.pool.has(Role::Etcd) && self.view.unfounded.is_some())
+        {
+            draft.probes.push(probe::new(
+                probe::ENDPOINT,
+                probe::api_at(endpoint),
+                pace.interval_ms(),
+            ));
+        }
+    }
+
+    fn target<'a>(&'a self, it: Enrolled<'a>) -> Result<Target<'a>, Reason> {
+        let spec = self.spec();
+        let no_endpoint = Reason::NoEndpoint(spec.endpoint_role().unwrap_or(Role::LoadBalancer));
+        Ok(Target {
+            spec,
+            pool: it.pool,
+            name: it.name,
+            address: it.node.record.address.ok_or(Reason::NoAddress)?,
+            endpoint: self.view.endpoint.as_ref().ok_or(no_endpoint)?,
+            secrets: &self.secrets,
+            ca: self.cluster.ca.as_ref(),
+            founder: self.cluster.founder.as_ref() == Some(it.name),
+        })
+    }
+
+    fn tasks(&self, it: Enrolled) -> Vec<Task> {
+        let chore = self
+            .cluster
+            .chore
+            .as_ref()
+            .filter(|chore| chore.node == *it.name)
+            .map(|chore| &chore.task);
+        let render = |task| Some(self.distro().lifecycle()?.task(&self.target(it).ok()?, task));
+        let stored = it
+            .node
+            .record
+            .task
+            .iter()
+            .chain(chore)
+            .filter_map(|task| Some(Task { id: task.id.clone(), steps: render(task)? }));
+        stored.chain(self.fetch_tasks(it.name)).collect()
+    }
+}
+
+/// What a probed file holds now; empty if there is no such file.
+fn current<'a>(it: Enrolled<'a>, probe: &str) -> Result<&'a str, Reason> {
+    let probes = it.node.probes();
+    let unknown = || {
+        probes
+            .first_error(&[probe])
+            .map_or(Reason::Inspecting, |error| Reason::Unreadable(error.to_owned()))
+    };
+    probes.known(probe).map(Option::unwrap_or_default).ok_or_else(unknown)
+}
+
+/// Keeps every change that would disrupt a node from one that is, or may be, running. The node's
+/// own journal says what was last released to it, so this also holds after the loss of the store.
+fn hold_disruptions(steps: &mut [Step], report: &Report, membership: Membership) -> Vec<String> {
+    if !matches!(membership, Membership::Member { .. } | Membership::Unknown) {
+        return Vec::new();
+    }
+    let disrupts = |step: &&mut Step| {
+        step.impact() >= Impact::Restart
+            && report.journal.get(&step.name) != Some(&step.fingerprint)
+    };
+    steps
+        .iter_mut()
+        .filter(disrupts)
+        .map(|held| std::mem::replace(held, step::keep(held)).name)
+        .collect()
+}

@@ -1,0 +1,138 @@
+//! Turns the moves that are due into tasks: a node's own, and the observer's chores, one at a time.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use muster_proto::NodeName;
+use muster_proto::v1::Phase;
+
+use super::standing::{Move, Standing};
+use super::{Planner, Random};
+use crate::model::{Chore, Credential, Eviction, Intent, TaskRecord, Time};
+use crate::spec::Role;
+
+const CHORE_RETRY_PAUSE: Duration = Duration::from_secs(3);
+/// Keeps one labelling from holding up a token for long.
+const LABEL_BATCH: usize = 50;
+
+/// What the nodes that were looked at want of the observer.
+#[derive(Default)]
+struct Wanted {
+    /// Whether servers want the credential too.
+    credential: Option<bool>,
+    labels: Vec<NodeName>,
+}
+
+impl Planner {
+    pub(super) fn dispatch(
+        &mut self,
+        mut considered: BTreeSet<NodeName>,
+        now: Time,
+        random: Random,
+    ) {
+        if std::mem::take(&mut self.wake_blocked) {
+            considered.append(&mut self.blocked);
+        }
+        considered.extend(self.infrastructure.iter().cloned());
+        let mut wanted = Wanted::default();
+        for name in considered {
+            let Some(it) = self.enrolled(&name).filter(|it| it.node.link.is_some()) else {
+                continue;
+            };
+            let next = match self.standing(it, now) {
+                Standing::Due(next) => Some(next),
+                Standing::Halted(halt) if halt.phase != Phase::Configured => None,
+                Standing::Halted(_) | Standing::Ready => continue,
+            };
+            match next {
+                Some(Move::Found) => {
+                    let credential =
+                        Credential::new(self.spec().expected(Role::ControlPlane) > 1, now, random);
+                    self.issue(&name, Intent::Found(credential), now, random);
+                }
+                Some(Move::Run(intent)) => self.issue(&name, intent, now, random),
+                Some(Move::Mint { for_servers }) => {
+                    wanted.credential = wanted.credential.max(Some(for_servers))
+                }
+                Some(Move::Label) => wanted.labels.push(name.clone()),
+                Some(Move::Evict(dead)) => {
+                    let record = &it.node.record;
+                    let eviction = Eviction {
+                        pool: record.pool.clone(),
+                        address: record.address,
+                        etcd: it.pool.has(Role::Etcd),
+                    };
+                    if dead != name {
+                        self.retire(&dead, false, now);
+                    }
+                    self.cluster.evictions.insert(dead, eviction);
+                }
+                None => {}
+            }
+            self.blocked.insert(name);
+        }
+        self.start_chore(wanted, now, random);
+    }
+
+    pub(super) fn issue(&mut self, name: &NodeName, intent: Intent, now: Time, random: Random) {
+        self.last_activity = now;
+        self.edit(name, |record| {
+            record.task = Some(TaskRecord { id: task_id(random), intent, issued: now })
+        });
+    }
+
+    fn start_chore(&mut self, wanted: Wanted, now: Time, random: Random) {
+        // Every chore can be repeated, so another server takes over from one that has gone.
+        let is_gone =
+            |chore: &Chore| self.nodes.get(&chore.node).is_none_or(|node| node.link.is_none());
+        if self.view.observer.is_some() && self.cluster.chore.as_ref().is_some_and(is_gone) {
+            self.cluster.chore = None;
+        }
+        let pausing =
+            self.chore_failure.as_ref().is_some_and(|(at, _)| at.is_within(CHORE_RETRY_PAUSE, now));
+        let Some(node) =
+            self.view.observer.clone().filter(|_| self.cluster.chore.is_none() && !pausing)
+        else {
+            return;
+        };
+        let credential = wanted
+            .credential
+            .map(|for_servers| Intent::Mint(Credential::new(for_servers, now, random)));
+        if let Some(intent) = credential
+            .or_else(|| self.next_eviction(now))
+            .or_else(|| self.labelling(&wanted.labels))
+        {
+            self.dirty.insert(node.clone());
+            self.cluster.chore =
+                Some(Chore { node, task: TaskRecord { id: task_id(random), intent, issued: now } });
+        }
+    }
+
+    fn next_eviction(&self, now: Time) -> Option<Intent> {
+        self.cluster.evictions.iter().find_map(|(node, eviction)| {
+            Some(Intent::Evict {
+                node: node.clone(),
+                member: self.member_to_evict(node, eviction, now).ok()?,
+            })
+        })
+    }
+
+    fn labelling(&self, unlabelled: &[NodeName]) -> Option<Intent> {
+        let pool_of = |name: &NodeName| self.nodes.get(name).map(|node| &node.record.pool);
+        let pool = pool_of(unlabelled.first()?)?;
+        let nodes = unlabelled
+            .iter()
+            .filter(|name| pool_of(name) == Some(pool))
+            .take(LABEL_BATCH)
+            .cloned()
+            .collect();
+        Some(Intent::Label { pool: pool.clone(), nodes })
+    }
+}
+
+/// Random, not counted, so that a new store cannot repeat an id that an agent remembers.
+pub(super) fn task_id(random: Random) -> String {
+    let mut id = [0; 8];
+    random(&mut id);
+    hex::encode(id)
+}

@@ -1,0 +1,240 @@
+//! The planner: events go in, and [`Planner::decide`] says what to store and what to send.
+//!
+//! A cluster-level survey of the servers gives a small [`View`]. A node's assignment is a function
+//! of its pool, its report and that view, and is made again only when one of them has changed.
+//! What a node does next is answered once, in `standing`, for both execution and status.
+
+mod address;
+mod admission;
+mod apply;
+mod assignment;
+mod dispatch;
+mod founding;
+mod gates;
+mod joining;
+mod kubeconfig;
+mod node;
+mod operations;
+mod reports;
+mod standing;
+mod status;
+mod survey;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use muster_proto::v1::Assignment;
+use muster_proto::{Digest, NodeName, PoolName, Secret};
+
+pub use admission::{Admission, Application, Refusal};
+pub use reports::AttachError;
+
+use crate::distro::{self, Distro, Lifecycle};
+use crate::model::{
+    Applied, Change, ClusterRecord, JoinSecrets, KubeNode, NodeRecord, Observation, Reason,
+    Retired, Stored, Time,
+};
+use crate::spec::{Pool, Spec};
+use admission::Applicant;
+use node::Node;
+use survey::View;
+
+/// How often [`Planner::decide`] should be called when nothing happens, for the sake of time-outs.
+pub const TICK: Duration = Duration::from_secs(1);
+
+/// Fills a buffer with bytes that are fit for secrets.
+pub type Random<'a> = &'a mut dyn FnMut(&mut [u8]);
+
+/// An operator's request that cannot be met, with the cause and the remedy.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Declined(String);
+
+/// Nothing in it may be sent before `changes` are durable.
+#[derive(Default)]
+pub struct Decision {
+    pub changes: Vec<Change>,
+    pub assignments: BTreeMap<NodeName, Assignment>,
+    /// The nodes whose streams must be closed, with their keys.
+    pub dismissed: Vec<(NodeName, Digest)>,
+    /// Answers to [`Planner::fetch_kubeconfig`], by its id.
+    pub kubeconfigs: Vec<(String, Result<Secret, Declined>)>,
+}
+
+pub struct Planner {
+    applied: Applied,
+    secrets: JoinSecrets,
+    cluster: ClusterRecord,
+    nodes: BTreeMap<NodeName, Node>,
+    retired: BTreeMap<Digest, Retired>,
+
+    // Indexes, so that no event costs time in proportion to the fleet.
+    names: BTreeMap<Digest, NodeName>,
+    pool_sizes: BTreeMap<PoolName, u32>,
+    /// Servers and load balancers.
+    infrastructure: BTreeSet<NodeName>,
+
+    applicants: BTreeMap<Digest, Applicant>,
+    view: View,
+    kube: Observation<BTreeMap<NodeName, KubeNode>>,
+    /// Since when Kubernetes has been seen not to hear from each kubelet.
+    silent_since: BTreeMap<NodeName, Time>,
+    chore_failure: Option<(Time, Reason)>,
+    fetches: BTreeMap<String, kubeconfig::Fetch>,
+    last_activity: Time,
+    last_tick: Time,
+
+    /// Nodes whose assignment must be made again.
+    dirty: BTreeSet<NodeName>,
+    /// Nodes that wait for the cluster or the clock, and so may have a move without any news of their own.
+    blocked: BTreeSet<NodeName>,
+    /// Whether those have had news of the cluster.
+    wake_blocked: bool,
+    unsaved: BTreeSet<NodeName>,
+    saved_cluster: ClusterRecord,
+    decision: Decision,
+}
+
+impl Planner {
+    /// `None` if the store has no spec: until one is applied, there is nothing to decide.
+    pub fn restore(stored: Stored, secrets: JoinSecrets, now: Time) -> Option<Self> {
+        let mut planner = Self::empty(stored.applied?, secrets, now);
+        planner.saved_cluster = stored.cluster.clone();
+        planner.cluster = stored.cluster;
+        planner.retired = stored.retired;
+        for (name, record) in stored.nodes {
+            planner.insert(name, Node::new(record, now));
+        }
+        Some(planner)
+    }
+
+    /// For the first `apply` that a store sees, which must follow at once.
+    pub fn new(spec: Spec, secrets: JoinSecrets, now: Time) -> Self {
+        Self::empty(Applied { spec, generation: 0 }, secrets, now)
+    }
+
+    fn empty(applied: Applied, secrets: JoinSecrets, now: Time) -> Self {
+        Self {
+            applied,
+            secrets,
+            cluster: ClusterRecord::default(),
+            nodes: BTreeMap::new(),
+            retired: BTreeMap::new(),
+            names: BTreeMap::new(),
+            pool_sizes: BTreeMap::new(),
+            infrastructure: BTreeSet::new(),
+            applicants: BTreeMap::new(),
+            view: View::default(),
+            kube: Observation::UNKNOWN,
+            silent_since: BTreeMap::new(),
+            chore_failure: None,
+            fetches: BTreeMap::new(),
+            last_activity: now,
+            last_tick: now,
+            dirty: BTreeSet::new(),
+            blocked: BTreeSet::new(),
+            wake_blocked: false,
+            unsaved: BTreeSet::new(),
+            saved_cluster: ClusterRecord::default(),
+            decision: Decision::default(),
+        }
+    }
+
+    /// Call this after every batch of events, and once a [`TICK`].
+    pub fn decide(&mut self, now: Time, random: Random) -> Decision {
+        if now.since(self.last_tick) >= TICK {
+            self.last_tick = now;
+            self.wake_blocked = true;
+            self.forget_applicants(now);
+            self.expire_fetches(now);
+        }
+        // A task changes the view (a joiner becomes a backend), and that changes assignments.
+        loop {
+            let mut considered = self.assign_dirty();
+            self.survey(now);
+            considered.append(&mut self.assign_dirty());
+            self.dispatch(considered, now, random);
+            if self.dirty.is_empty() {
+                break;
+            }
+        }
+        let mut decision = std::mem::take(&mut self.decision);
+        if self.cluster != self.saved_cluster {
+            self.saved_cluster = self.cluster.clone();
+            decision.changes.push(Change::Cluster(self.cluster.clone().into()));
+        }
+        for name in std::mem::take(&mut self.unsaved) {
+            let record = self.nodes.get(&name).map(|node| node.record.clone().into());
+            decision.changes.push(Change::Node(name, record));
+        }
+        decision
+    }
+
+    fn spec(&self) -> &Spec {
+        &self.applied.spec
+    }
+
+    fn distro(&self) -> &'static dyn Distro {
+        distro::of(self.spec())
+    }
+
+    /// `None` unless muster itself runs this cluster's Kubernetes.
+    fn lifecycle(&self) -> Option<&'static dyn Lifecycle> {
+        self.distro().lifecycle().filter(|_| self.spec().kubernetes.start)
+    }
+
+    fn identity(&self) -> Option<Digest> {
+        self.cluster.ca.as_ref().map(|ca| ca.id)
+    }
+
+    /// `apply` refuses to drop a pool that has nodes, so this finds every enrolled node.
+    fn enrolled(&self, name: &NodeName) -> Option<Enrolled<'_>> {
+        let (name, node) = self.nodes.get_key_value(name)?;
+        Some(Enrolled { name, node, pool: self.spec().pools.get(&node.record.pool)? })
+    }
+
+    fn all(&self) -> impl Iterator<Item = Enrolled<'_>> {
+        self.nodes.keys().filter_map(|name| self.enrolled(name))
+    }
+
+    /// The servers or load balancers with a role, by name.
+    fn with_role(&self, role: crate::spec::Role) -> impl Iterator<Item = Enrolled<'_>> {
+        self.infrastructure().filter(move |it| it.pool.has(role))
+    }
+
+    fn infrastructure(&self) -> impl Iterator<Item = Enrolled<'_>> {
+        self.infrastructure.iter().filter_map(|name| self.enrolled(name))
+    }
+
+    fn insert(&mut self, name: NodeName, node: Node) {
+        self.names.insert(node.record.key, name.clone());
+        *self.pool_sizes.entry(node.record.pool.clone()).or_default() += 1;
+        if self.spec().pools.get(&node.record.pool).is_some_and(Pool::is_infrastructure) {
+            self.infrastructure.insert(name.clone());
+        }
+        self.nodes.insert(name, node);
+    }
+
+    /// The only way to change a node's record, so that no change goes unsaved.
+    fn edit(&mut self, name: &NodeName, change: impl FnOnce(&mut NodeRecord)) {
+        let Some(node) = self.nodes.get_mut(name) else { return };
+        let before = node.record.clone();
+        change(&mut node.record);
+        if node.record != before {
+            self.unsaved.insert(name.clone());
+            self.dirty.insert(name.clone());
+        }
+    }
+
+    fn touch_infrastructure(&mut self) {
+        self.dirty.extend(self.infrastructure.iter().cloned());
+    }
+}
+
+/// An enrolled node with its pool.
+#[derive(Clone, Copy)]
+struct Enrolled<'a> {
+    name: &'a NodeName,
+    node: &'a Node,
+    pool: &'a Pool,
+}

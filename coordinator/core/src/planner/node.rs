@@ -1,0 +1,102 @@
+//! One node: its stored record, and what is known only while it is connected.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use muster_proto::Digest;
+use muster_proto::v1::progress::State;
+use muster_proto::v1::{Facts, Hello, ProbeValue, Progress, Report};
+
+use crate::model::{EtcdMember, Membership, NodeRecord, Observation, Probes, Reason, Seen, Time};
+
+pub struct Node {
+    pub record: NodeRecord,
+    /// Everything in it is dropped with the connection, so nothing stale can pass for fresh.
+    pub link: Option<Link>,
+    pub offline_since: Time,
+    /// It came with a certificate from a store that has been lost.
+    pub returning: bool,
+}
+
+pub struct Link {
+    pub hello: Hello,
+    pub report: Option<Report>,
+    /// `Err` says which probe failed.
+    pub membership: Result<Membership, String>,
+    pub etcd_members: Observation<Vec<EtcdMember>>,
+    pub planned: Planned,
+}
+
+/// What became of the last attempt to make the node's assignment.
+#[derive(Default)]
+pub struct Planned {
+    /// Of the plan that was released to it.
+    pub digest: String,
+    /// Of the whole assignment.
+    pub sent: Option<Digest>,
+    /// Why the plan is incomplete, or the node may not join.
+    pub obstacle: Option<Reason>,
+    /// What has gone wrong on a node that is left running.
+    pub remark: Option<Reason>,
+    /// Steps whose changes are kept from it.
+    pub held: Vec<String>,
+}
+
+static NO_PROBES: BTreeMap<String, ProbeValue> = BTreeMap::new();
+
+impl Node {
+    pub fn new(record: NodeRecord, now: Time) -> Self {
+        Self { record, link: None, offline_since: now, returning: false }
+    }
+
+    pub fn report(&self) -> Option<&Report> {
+        self.link.as_ref()?.report.as_ref()
+    }
+
+    pub fn facts(&self) -> Option<&Facts> {
+        self.report()?.facts.as_ref()
+    }
+
+    pub fn probes(&self) -> Probes<'_> {
+        Probes(self.report().map_or(&NO_PROBES, |report| &report.probes))
+    }
+
+    pub fn is_sandboxed(&self) -> bool {
+        self.facts().is_some_and(|facts| facts.sandboxed)
+    }
+
+    pub fn membership(&self) -> Membership {
+        self.link
+            .as_ref()
+            .and_then(|link| link.membership.as_ref().ok())
+            .copied()
+            .unwrap_or(Membership::Unknown)
+    }
+
+    pub fn is_member_of(&self, identity: Option<Digest>) -> bool {
+        identity.is_some_and(|ca| self.membership() == Membership::Member { ca })
+    }
+
+    /// It had a place under a lost store, and is about to say what is on its disk.
+    pub fn is_unheard(&self) -> bool {
+        let undecided =
+            self.link.as_ref().is_some_and(|link| link.membership == Ok(Membership::Unknown));
+        self.returning && self.record.seen == Seen::Never && undecided
+    }
+
+    pub fn has_been_offline(&self, span: Duration, now: Time) -> bool {
+        self.link.is_none() && now.since(self.offline_since) >= span
+    }
+
+    /// The tasks that it says it is running, with their ids. Some may be from a store that was lost.
+    pub fn running_tasks(&self) -> impl Iterator<Item = (&String, &Progress)> {
+        let tasks = self.report().into_iter().flat_map(|report| &report.tasks);
+        tasks
+            .filter_map(|(id, task)| Some((id, task.progress.as_ref()?)))
+            .filter(|(_, progress)| matches!(progress.state(), State::Running | State::Waiting))
+    }
+
+    pub fn address_text(&self) -> String {
+        self.record.address.map(|address| address.to_string()).unwrap_or_default()
+    }
+}

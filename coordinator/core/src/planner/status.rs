@@ -1,0 +1,173 @@
+//! The status that operators see, read from the same standings that drive execution.
+
+use std::time::Duration;
+
+use muster_proto::text::printable;
+use muster_proto::v1::{ClusterStatus, NodeStatus, Phase, PoolStatus, Status};
+
+use super::standing::{Halt, Move, Standing};
+use super::{Enrolled, Planner};
+use crate::model::{Intent, Reason, Time};
+use crate::render::API_PORT;
+use crate::spec::Pool;
+
+/// Reasons quote nodes, which must not be able to swell everyone's status.
+const MAX_REASON_CHARS: usize = 2500;
+/// A pending machine calls again within a few seconds.
+const APPLICANT_ONLINE: Duration = Duration::from_secs(15);
+/// A chore that has not failed for this long is no longer anyone's reason.
+const CHORE_FAILURE_SHOWN: Duration = Duration::from_secs(150);
+
+fn shown(reason: &Reason) -> String {
+    printable(&reason.to_string()).chars().take(MAX_REASON_CHARS).collect()
+}
+
+impl Planner {
+    pub fn status(&self, now: Time) -> Status {
+        let mut nodes: Vec<_> = self.all().map(|it| self.node_status(it, now)).collect();
+        nodes.extend(self.applicants.values().map(|applicant| NodeStatus {
+            name: applicant.name.to_string(),
+            pool: applicant.pool.to_string(),
+            address: applicant.address.to_string(),
+            online: applicant.last_call.is_within(APPLICANT_ONLINE, now),
+            phase: Phase::Pending.into(),
+            reason: shown(&applicant.reason),
+            agent_version: String::new(),
+        }));
+        nodes.extend(self.cluster.evictions.iter().map(|(name, eviction)| {
+            NodeStatus {
+                name: name.to_string(),
+                pool: eviction.pool.to_string(),
+                address: eviction.address.map(|address| address.to_string()).unwrap_or_default(),
+                phase: Phase::Removing.into(),
+                reason: shown(
+                    &self
+                        .member_to_evict(name, eviction, now)
+                        .err()
+                        .unwrap_or_else(|| self.chore_reason("removing a dead node", now)),
+                ),
+                ..NodeStatus::default()
+            }
+        }));
+
+        // Load balancers, then servers, then the rest: the order in which causes lie.
+        let mut pools: Vec<_> = self.spec().pools.iter().collect();
+        pools.sort_by_key(|(_, pool)| (pool.roles.is_empty(), pool.roles.first().copied()));
+        nodes.sort_by_cached_key(|node| {
+            pools.iter().position(|(name, _)| name.as_str() == node.pool).unwrap_or(usize::MAX)
+        });
+        let summary = |(name, pool): &(&muster_proto::PoolName, &Pool)| PoolStatus {
+            name: name.to_string(),
+            roles: pool.roles.iter().map(ToString::to_string).collect(),
+            expected: pool.count,
+            enrolled: self.pool_sizes.get(*name).copied().unwrap_or(0),
+            ready: nodes
+                .iter()
+                .filter(|node| node.pool == name.as_str() && node.phase() == self.goal(pool))
+                .map(|_| 1)
+                .sum(),
+        };
+        let pools: Vec<_> = pools.iter().map(summary).collect();
+        Status { cluster: Some(self.cluster_status(&pools, &nodes)), pools, nodes }
+    }
+
+    fn node_status(&self, it: Enrolled, now: Time) -> NodeStatus {
+        let link = it.node.link.as_ref();
+        let held = link
+            .filter(|link| !link.planned.held.is_empty())
+            .map(|link| Reason::Held(link.planned.held.join(", ")));
+        let remark = link.and_then(|link| link.planned.remark.clone()).or(held);
+        let (phase, reason) = match self.standing(it, now) {
+            Standing::Ready => (Phase::Ready, remark),
+            Standing::Halted(Halt { phase: Phase::Configured, reason }) => {
+                (Phase::Configured, remark.or(Some(reason)))
+            }
+            Standing::Halted(Halt { phase, reason }) => (phase, Some(reason)),
+            Standing::Due(Move::Mint { .. }) => {
+                (Phase::Waiting, Some(self.chore_reason("making a join token", now)))
+            }
+            Standing::Due(Move::Label) => {
+                (Phase::Waiting, Some(self.chore_reason("labelling nodes", now)))
+            }
+            Standing::Due(Move::Evict(dead)) => (Phase::Waiting, Some(Reason::EvictionOf(dead))),
+            Standing::Due(Move::Found | Move::Run(_)) => {
+                (Phase::Applying, Some(Reason::Inspecting))
+            }
+        };
+        NodeStatus {
+            name: it.name.to_string(),
+            pool: it.node.record.pool.to_string(),
+            address: it.node.address_text(),
+            online: link.is_some(),
+            phase: phase.into(),
+            reason: reason.as_ref().map(shown).unwrap_or_default(),
+            agent_version: link
+                .map(|link| printable(&link.hello.agent_version).chars().take(64).collect())
+                .unwrap_or_default(),
+        }
+    }
+
+    fn chore_reason(&self, wanted: &'static str, now: Time) -> Reason {
+        match &self.chore_failure {
+            Some((at, failure)) if at.is_within(CHORE_FAILURE_SHOWN, now) => failure.clone(),
+            _ => Reason::Chore(
+                self.cluster
+                    .chore
+                    .as_ref()
+                    .map_or(wanted, |chore| Intent::activity(&chore.task.intent)),
+            ),
+        }
+    }
+
+    fn cluster_status(&self, pools: &[PoolStatus], nodes: &[NodeStatus]) -> ClusterStatus {
+        let short: Vec<_> = pools.iter().filter(|pool| pool.ready < pool.expected).collect();
+        let in_short =
+            || nodes.iter().filter(|node| short.iter().any(|pool| pool.name == node.pool));
+        let first_in = |phases: &[Phase]| in_short().find(|node| phases.contains(&node.phase()));
+        let about = |node: &NodeStatus| format!("{}: {}", node.name, node.reason);
+        let missing = short.iter().find(|pool| pool.enrolled < pool.expected).map(|pool| {
+            format!("pool {} has {} of {} machines enrolled; start the others, or run `muster-agent status` on them", pool.name, pool.enrolled, pool.expected)
+        });
+        // A load balancer without backends is a consequence, so it is named last.
+        let is_balancer = |node: &&NodeStatus| {
+            short.iter().any(|pool| pool.name == node.pool && pool.roles == ["load-balancer"])
+        };
+        let unready = in_short()
+            .filter(|node| node.phase() != Phase::Ready)
+            .min_by_key(|node| (node.phase() != Phase::Applying, is_balancer(node)));
+        let (phase, reason) = match first_in(&[Phase::Failed]) {
+            _ if short.is_empty() && self.spec().starts_kubernetes() => {
+                (Phase::Ready, String::new())
+            }
+            _ if short.is_empty() => (
+                Phase::Configured,
+                "the machines are configured; this spec starts no Kubernetes".to_owned(),
+            ),
+            Some(failed) => (Phase::Failed, about(failed)),
+            None => (
+                Phase::Waiting,
+                first_in(&[Phase::Pending])
+                    .map(about)
+                    .or(missing)
+                    .or(unready.map(about))
+                    .unwrap_or_default(),
+            ),
+        };
+        let kubernetes = &self.spec().kubernetes;
+        ClusterStatus {
+            name: self.spec().name.to_string(),
+            phase: phase.into(),
+            reason,
+            distro: kubernetes.distro.to_string(),
+            version: kubernetes.version.as_ref().map(ToString::to_string).unwrap_or_default(),
+            endpoint: self
+                .view
+                .endpoint
+                .as_ref()
+                .map(|host| host.with_port(API_PORT))
+                .unwrap_or_default(),
+            identity: self.identity().map(|ca| ca.to_string()).unwrap_or_default(),
+            generation: self.applied.generation,
+        }
+    }
+}

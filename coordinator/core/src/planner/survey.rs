@@ -1,0 +1,108 @@
+//! The cluster-level view, made from the servers and load balancers alone.
+
+use std::time::Duration;
+
+use muster_proto::{Digest, Host, NodeName};
+
+use super::{Enrolled, Planner};
+use crate::distro::NODES_PROBE;
+use crate::model::{Intent, Reason, Time};
+use crate::render::haproxy::Backends;
+use crate::render::probe::{self, Pace};
+use crate::spec::Role;
+
+/// How long the cluster is watched closely after anything has happened.
+const EAGER_FOR: Duration = Duration::from_secs(120);
+
+#[derive(Default, PartialEq)]
+pub struct View {
+    pub endpoint: Option<Host>,
+    pub identity: Option<Digest>,
+    pub founder: Option<NodeName>,
+    /// Why nobody has the grant to found, while there is no cluster.
+    pub unfounded: Option<Reason>,
+    /// The server that lists the nodes and runs the chores.
+    pub observer: Option<NodeName>,
+    pub backends: Backends,
+    pub pace: Pace,
+}
+
+impl Planner {
+    pub(super) fn survey(&mut self, now: Time) {
+        let endpoint = self.endpoint();
+        let unfounded = self.settle_founding(now);
+        if self.cluster.ca.is_some() && self.lifecycle().is_some() {
+            self.cluster.endpoint.clone_from(&endpoint);
+        }
+        let view = View {
+            endpoint,
+            identity: self.identity(),
+            founder: self.cluster.founder.clone(),
+            unfounded,
+            observer: self.observer(now),
+            backends: self
+                .with_role(Role::ControlPlane)
+                .filter(|it| self.is_backend(*it))
+                .filter_map(|it| Some((it.name.clone(), it.node.record.address?)))
+                .collect(),
+            pace: if self.last_activity.is_within(EAGER_FOR, now) {
+                Pace::Eager
+            } else {
+                Pace::Idle
+            },
+        };
+        if view == self.view {
+            return;
+        }
+        if view.endpoint != self.view.endpoint {
+            self.dirty.extend(self.nodes.keys().cloned());
+        }
+        self.touch_infrastructure();
+        self.wake_blocked |= view.observer != self.view.observer;
+        self.view = view;
+    }
+
+    fn endpoint(&self) -> Option<Host> {
+        let named = self.spec().endpoint.internal.as_ref().or(self.cluster.endpoint.as_ref());
+        named.cloned().or_else(|| {
+            self.with_role(self.spec().endpoint_role()?)
+                .find_map(|it| it.node.record.address)
+                .map(Host::Ip)
+        })
+    }
+
+    /// Stays with one server while that serves, since each change costs a gap in the view.
+    fn observer(&self, now: Time) -> Option<NodeName> {
+        self.lifecycle()?;
+        let serves = |it: &Enrolled| {
+            it.node.is_member_of(self.identity()) && it.node.probes().is_serving(probe::API)
+        };
+        let mut able: Vec<_> = self.with_role(Role::ControlPlane).filter(serves).collect();
+        let lists = |it: &Enrolled| {
+            self.kube.fresh(now).is_some() || it.node.probes().first_error(&[NODES_PROBE]).is_none()
+        };
+        if let Some(current) =
+            able.iter().position(|it| Some(it.name) == self.view.observer.as_ref())
+        {
+            // One that cannot list the nodes hands over to the next in turn, if that one might.
+            able.rotate_left(current);
+        }
+        able.iter().find(|it| lists(it)).or(able.first()).map(|it| it.name.clone())
+    }
+
+    /// The members, and the server that is founding or joining. Where muster starts nothing it
+    /// cannot know who those will be, so all servers count.
+    fn is_backend(&self, it: Enrolled) -> bool {
+        let joining = it
+            .node
+            .record
+            .task
+            .as_ref()
+            .is_some_and(|task| matches!(task.intent, Intent::Join { .. }));
+        let unmanaged = self.lifecycle().is_none() || it.node.is_sandboxed();
+        unmanaged
+            || joining
+            || self.is_seen_in_cluster(it.node)
+            || self.cluster.founder.as_ref() == Some(it.name)
+    }
+}

@@ -1,0 +1,80 @@
+//! A load balancer's HAProxy config, and the steps that put it into service.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use muster_proto::NodeName;
+use muster_proto::v1::service_step::Verb;
+use muster_proto::v1::{Impact, Probe, Step};
+use serde_json::json;
+
+use super::probe;
+use super::step::{self, StepExt};
+
+const CONFIG_FILE: &str = "/etc/haproxy/haproxy.cfg";
+const TEMPLATE: &str = include_str!("../../templates/haproxy.cfg");
+/// The config that the load balancer has now.
+pub const CURRENT: &str = "haproxy-config";
+
+/// A port that the load balancer passes on to servers.
+pub struct Listener {
+    pub name: &'static str,
+    pub port: u16,
+    /// Asked over HTTPS, without credentials.
+    pub health: &'static str,
+}
+
+pub const API: Listener =
+    Listener { name: "kubernetes-api", port: super::API_PORT, health: "/readyz" };
+
+pub type Backends = BTreeMap<NodeName, IpAddr>;
+
+pub fn config(
+    listeners: &[Listener],
+    backends: &Backends,
+    ipv6: bool,
+) -> Result<String, minijinja::Error> {
+    let servers = |port| {
+        backends
+            .iter()
+            .map(move |(name, ip)| json!({"name": name, "address": SocketAddr::new(*ip, port)}))
+    };
+    let listeners = listeners
+        .iter()
+        .map(|Listener { name, port, health }| json!({"name": name, "port": port, "health": health, "servers": servers(*port).collect::<Vec<_>>()}));
+    super::template(TEMPLATE, &json!({"ipv6": ipv6, "listeners": listeners.collect::<Vec<_>>()}))
+}
+
+/// The backends in a config that muster wrote; none in any other.
+pub fn backends_in(config: &str) -> Backends {
+    let backend = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["server", name, address] => {
+            Some((name.parse().ok()?, address.parse::<SocketAddr>().ok()?.ip()))
+        }
+        _ => None,
+    };
+    if config.starts_with("# Written by muster") {
+        config.lines().filter_map(backend).collect()
+    } else {
+        Backends::new()
+    }
+}
+
+pub fn probe() -> Probe {
+    probe::read(CURRENT, CONFIG_FILE)
+}
+
+pub fn steps(config: String) -> Vec<Step> {
+    let file = step::file(CONFIG_FILE, config, 0o644)
+        .validated_by(&["haproxy", "-c", "-f"])
+        .impact(Impact::Reload);
+    let reload =
+        step::service("haproxy", Verb::Reload).on_change_of(&[&file]).impact(Impact::Reload);
+    vec![
+        step::wait_for_program("haproxy"),
+        file,
+        reload,
+        step::service("haproxy", Verb::Enable),
+        step::service("haproxy", Verb::Start),
+    ]
+}

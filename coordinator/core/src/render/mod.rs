@@ -1,0 +1,24 @@
+//! Turns the spec and a node's facts into steps and file contents.
+
+pub mod fabric;
+pub mod haproxy;
+pub mod kubeconfig;
+pub mod probe;
+pub mod settings;
+pub mod step;
+
+/// The Kubernetes API's port, on servers and load balancers alike.
+pub const API_PORT: u16 = 6443;
+
+/// Fills in a template file that reads like its output: a line with only a tag leaves no trace.
+pub fn template(source: &str, values: &serde_json::Value) -> Result<String, minijinja::Error> {
+    let mut templates = minijinja::Environment::new();
+    templates.set_undefined_behavior(minijinja::UndefinedBehavior::Strict);
+    templates.set_syntax(
+        minijinja::syntax::SyntaxConfig::builder()
+            .trim_blocks(true)
+            .keep_trailing_newline(true)
+            .build()?,
+    );
+    templates.render_str(source, minijinja::value::Serde(values))
+}

@@ -1,0 +1,150 @@
+//! Builds steps, and seals them into a plan.
+
+use std::collections::BTreeMap;
+
+use muster_proto::Digest;
+use muster_proto::v1::service_step::Verb;
+use muster_proto::v1::step::Action;
+use muster_proto::v1::{
+    Check, CommandStep, FileStep, HttpRequest, Impact, KeepStep, MoveStep, Plan, ReadStep, Rule,
+    ServiceStep, Step, Text, WaitStep, check,
+};
+use prost::Message;
+
+fn step(name: String, action: Action) -> Step {
+    Step { name, action: Some(action), ..Step::default() }
+}
+
+pub fn file(path: &str, content: impl Into<Text>, mode: u32) -> Step {
+    let file = FileStep {
+        path: path.to_owned(),
+        content: Some(content.into()),
+        mode,
+        ..FileStep::default()
+    };
+    step(format!("file:{path}"), Action::File(file))
+}
+
+pub fn rename(from: &str, to: &str) -> Step {
+    step(
+        format!("move:{from}"),
+        Action::Move(MoveStep { from: from.to_owned(), to: to.to_owned() }),
+    )
+}
+
+pub fn read(path: &str) -> Step {
+    step(format!("read:{path}"), Action::Read(ReadStep { path: path.to_owned() }))
+}
+
+pub fn argv(words: &[&str], timeout_seconds: u32) -> CommandStep {
+    CommandStep { argv: words.iter().map(ToString::to_string).collect(), timeout_seconds }
+}
+
+pub fn command(name: &str, words: &[&str], timeout_seconds: u32) -> Step {
+    step(format!("command:{name}"), Action::Command(argv(words, timeout_seconds)))
+}
+
+pub fn http(name: &str, request: HttpRequest) -> Step {
+    step(format!("http:{name}"), Action::Http(request))
+}
+
+pub fn service(name: &str, verb: Verb) -> Step {
+    let word = verb.as_str_name().trim_start_matches("VERB_").to_lowercase();
+    step(
+        format!("{word}:{name}"),
+        Action::Service(ServiceStep { name: name.to_owned(), verb: verb.into() }),
+    )
+}
+
+/// A `timeout_seconds` of zero waits for ever.
+pub fn wait(name: &str, kind: check::Kind, reason: String, timeout_seconds: u32) -> Step {
+    step(
+        format!("wait:{name}"),
+        Action::Wait(WaitStep { check: Some(Check { kind: Some(kind) }), reason, timeout_seconds }),
+    )
+}
+
+/// Waits and does not fail, since the user's own cloud-config may be installing the program.
+pub fn wait_for_program(name: &str) -> Step {
+    let reason = format!(
+        "{name} is not installed; put it in the image, and the node goes on when it appears"
+    );
+    wait(name, check::Kind::Program(name.to_owned()), reason, 0)
+}
+
+pub trait StepExt {
+    fn impact(self, impact: Impact) -> Self;
+    fn once(self) -> Self;
+    /// Runs when it, or one of these earlier steps, has changed.
+    fn on_change_of(self, watched: &[&Step]) -> Self;
+    fn unless_exists(self, path: &str) -> Self;
+    /// For a file: checked by this command before it replaces the old one.
+    fn validated_by(self, words: &[&str]) -> Self;
+    /// For a file: removed when its task ends.
+    fn transient(self) -> Self;
+}
+
+impl StepExt for Step {
+    fn impact(self, impact: Impact) -> Self {
+        Self { impact: impact.into(), ..self }
+    }
+
+    fn once(self) -> Self {
+        Self { rule: Rule::Once.into(), ..self }
+    }
+
+    fn on_change_of(self, watched: &[&Step]) -> Self {
+        Self {
+            rule: Rule::OnChange.into(),
+            watches: watched.iter().map(|step| step.name.clone()).collect(),
+            ..self
+        }
+    }
+
+    fn unless_exists(self, path: &str) -> Self {
+        Self { unless_exists: path.to_owned(), ..self }
+    }
+
+    fn validated_by(mut self, words: &[&str]) -> Self {
+        if let Some(Action::File(file)) = &mut self.action {
+            file.validate = words.iter().map(ToString::to_string).collect();
+        }
+        self
+    }
+
+    fn transient(mut self) -> Self {
+        if let Some(Action::File(file)) = &mut self.action {
+            file.transient = true;
+        }
+        self
+    }
+}
+
+/// Gives each step the digest of its action and of the steps that it watches.
+pub fn fingerprint(steps: &mut [Step]) {
+    let mut earlier: BTreeMap<String, String> = BTreeMap::new();
+    for step in steps {
+        let mut inputs = Vec::new();
+        if let Some(action) = &step.action {
+            action.encode(&mut inputs);
+        }
+        inputs.extend(
+            step.watches
+                .iter()
+                .filter_map(|name| earlier.get(name))
+                .flat_map(|digest| digest.bytes()),
+        );
+        step.fingerprint = Digest::of(inputs).short();
+        earlier.insert(step.name.clone(), step.fingerprint.clone());
+    }
+}
+
+/// What takes a step's place while its change is held back.
+pub fn keep(held: &Step) -> Step {
+    step(held.name.clone(), Action::Keep(KeepStep {}))
+}
+
+pub fn seal(steps: Vec<Step>, retry: u64) -> Plan {
+    let plan = Plan { digest: String::new(), steps, retry };
+    Plan { digest: Digest::of(plan.encode_to_vec()).short(), ..plan }
+}

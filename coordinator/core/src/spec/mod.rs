@@ -1,0 +1,268 @@
+//! The cluster spec: its types, how it is read, and what makes it valid.
+
+mod de;
+mod problem;
+mod source;
+mod tree;
+mod validate;
+mod values;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+use muster_proto::name::ClusterName;
+use muster_proto::{Host, PoolName};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use de::suggest;
+pub use problem::{Problem, Problems};
+pub use source::{Override, Source};
+pub use validate::validate;
+pub use values::{LabelKey, LabelValue, Taint, Version};
+
+pub const FORMAT_VERSION: u32 = 1;
+
+/// A distro's own settings, passed through.
+pub type Settings = serde_json::Map<String, serde_json::Value>;
+
+/// A muster cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Spec {
+    /// The format of this file: 1.
+    pub version: u32,
+    /// The cluster's name, also in kubeconfigs.
+    #[schemars(with = "String")]
+    pub name: ClusterName,
+    pub kubernetes: Kubernetes,
+    #[serde(default)]
+    pub endpoint: Endpoint,
+    #[serde(default)]
+    pub network: Network,
+    /// Groups of like machines, by name.
+    #[schemars(with = "BTreeMap<String, Pool>")]
+    pub pools: BTreeMap<PoolName, Pool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Kubernetes {
+    pub distro: DistroName,
+    /// An exact release, such as v1.34.3 or v1.35.7+rke2r1.
+    #[schemars(with = "Option<String>")]
+    pub version: Option<Version>,
+    pub install: Option<Install>,
+    /// False configures the machines and starts no Kubernetes.
+    #[serde(default = "yes")]
+    pub start: bool,
+    /// One range, or one of each address family.
+    #[serde(default = "default_pod_cidrs")]
+    #[schemars(with = "Vec<String>")]
+    pub pod_cidrs: Vec<IpNet>,
+    /// One range, or one of each address family.
+    #[serde(default = "default_service_cidrs")]
+    #[schemars(with = "Vec<String>")]
+    pub service_cidrs: Vec<IpNet>,
+    /// The distro's own settings, merged over those that muster generates.
+    #[serde(default)]
+    pub config: Settings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum DistroName {
+    Rke2,
+    K3s,
+    Kubeadm,
+    None,
+}
+
+/// How the distro gets onto a machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Install {
+    Tar,
+    Rpm,
+    Preinstalled,
+}
+
+/// Where the Kubernetes API is reached. Hosts only: the port is always 6443.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Endpoint {
+    /// For nodes. Default: the load-balancer node, else the only server.
+    #[schemars(with = "Option<String>")]
+    pub internal: Option<Host>,
+    /// For `muster kubeconfig`. Default: the internal endpoint.
+    #[schemars(with = "Option<String>")]
+    pub external: Option<Host>,
+    /// Further names and addresses for the API's certificate.
+    #[schemars(with = "Vec<String>")]
+    pub sans: Vec<Host>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Network {
+    /// Picks each node's address among its interfaces. Default: that of the default route.
+    #[schemars(with = "Vec<String>")]
+    pub node_cidrs: Vec<IpNet>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Pool {
+    #[serde(default)]
+    pub roles: BTreeSet<Role>,
+    /// How many nodes `muster wait` waits for.
+    #[serde(default = "one")]
+    pub count: u32,
+    /// How many nodes are admitted. Default: `count` for servers and load balancers, else no limit.
+    pub max: Option<u32>,
+    #[serde(default)]
+    pub approval: Approval,
+    /// Machines that call from elsewhere stay pending. Default: anywhere.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub allow_from: Vec<IpNet>,
+    /// Tokens made with a lower `--generation` are refused.
+    #[serde(default = "one")]
+    pub token_generation: u32,
+    #[serde(default)]
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub labels: BTreeMap<LabelKey, LabelValue>,
+    /// Each as KEY=VALUE:EFFECT or KEY:EFFECT.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub taints: Vec<Taint>,
+    /// A node with fewer NVIDIA GPUs waits and does not join.
+    pub gpus: Option<u32>,
+    pub infiniband: Option<Infiniband>,
+    /// The distro's own settings, merged over `kubernetes.config`.
+    #[serde(default)]
+    pub config: Settings,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    LoadBalancer,
+    ControlPlane,
+    Etcd,
+    Worker,
+}
+
+/// Whether a machine with a valid token also needs `muster node approve`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Approval {
+    #[default]
+    Automatic,
+    Manual,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Infiniband {
+    /// A node with fewer active ports waits and does not join. Default: 1.
+    pub ports: Option<u32>,
+    /// Ports slower than this, in Gb/s, are left out.
+    pub rate: Option<u32>,
+    /// Further lines for /etc/nccl.conf.
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
+    pub nccl: BTreeMap<String, String>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn default_pod_cidrs() -> Vec<IpNet> {
+    vec![IpNet::new_assert([10, 42, 0, 0].into(), 16)]
+}
+
+fn default_service_cidrs() -> Vec<IpNet> {
+    vec![IpNet::new_assert([10, 43, 0, 0].into(), 16)]
+}
+
+impl Spec {
+    pub fn json_schema() -> serde_json::Value {
+        schemars::schema_for!(Spec).to_value()
+    }
+
+    pub fn pools_with(&self, role: Role) -> impl Iterator<Item = (&PoolName, &Pool)> {
+        self.pools.iter().filter(move |(_, pool)| pool.has(role))
+    }
+
+    /// How many nodes with this role the spec expects.
+    pub fn expected(&self, role: Role) -> u32 {
+        self.pools_with(role).fold(0, |sum, (_, pool)| sum.saturating_add(pool.count))
+    }
+
+    /// How many nodes with this role are admitted without an operator's approval.
+    pub fn admitted(&self, role: Role) -> u32 {
+        self.pools_with(role)
+            .fold(0, |sum, (_, pool)| sum.saturating_add(pool.limit().unwrap_or(u32::MAX)))
+    }
+
+    /// The role whose one node is the internal endpoint, unless the spec names the endpoint.
+    pub fn endpoint_role(&self) -> Option<Role> {
+        let role = if self.admitted(Role::LoadBalancer) > 0 {
+            Role::LoadBalancer
+        } else {
+            Role::ControlPlane
+        };
+        self.endpoint.internal.is_none().then_some(role)
+    }
+
+    pub fn has_kubernetes(&self) -> bool {
+        self.kubernetes.distro != DistroName::None
+    }
+
+    pub fn starts_kubernetes(&self) -> bool {
+        self.has_kubernetes() && self.kubernetes.start
+    }
+}
+
+impl Pool {
+    pub fn has(&self, role: Role) -> bool {
+        self.roles.contains(&role)
+    }
+
+    pub fn is_server(&self) -> bool {
+        self.has(Role::ControlPlane) || self.has(Role::Etcd)
+    }
+
+    /// Whether its machines become Kubernetes nodes.
+    pub fn is_in_cluster(&self) -> bool {
+        self.is_server() || self.has(Role::Worker)
+    }
+
+    /// Whether cluster-level decisions depend on its machines.
+    pub fn is_infrastructure(&self) -> bool {
+        self.is_server() || self.has(Role::LoadBalancer)
+    }
+
+    pub fn limit(&self) -> Option<u32> {
+        self.max.or(self.is_infrastructure().then_some(self.count))
+    }
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl std::fmt::Display for DistroName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,145 @@
+//! The rules that hold whatever the distro.
+
+use ipnet::IpNet;
+
+use super::{Pool, Problem, Role, Spec};
+
+/// NCCL cuts longer keys and values short without a word.
+const NCCL_MAX_BYTES: usize = 1023;
+
+pub fn validate(spec: &Spec) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    if spec.pools.is_empty() {
+        problems.push(Problem::error(&["pools"], "there must be at least one pool"));
+    }
+    for (name, pool) in &spec.pools {
+        check_pool(name.as_str(), pool, &mut problems);
+    }
+    if spec.has_kubernetes() {
+        check_servers(spec, &mut problems);
+        check_ranges(spec, &mut problems);
+    }
+    problems
+}
+
+fn check_pool(name: &str, pool: &Pool, problems: &mut Vec<Problem>) {
+    let mut refuse = |keys: &[&str], message: String| {
+        problems.push(Problem::error(&[&["pools", name], keys].concat(), message))
+    };
+    if let Some(max) = pool.max.filter(|max| *max < pool.count) {
+        refuse(
+            &["max"],
+            format!(
+                "only {max} nodes are admitted, but `count` waits for {}; raise `max`",
+                pool.count
+            ),
+        );
+    }
+    if pool.has(Role::LoadBalancer) && pool.is_server() {
+        refuse(
+            &["roles"],
+            "a load balancer and a server both need port 6443; give the load balancer its own pool"
+                .into(),
+        );
+    }
+    let Some(infiniband) = &pool.infiniband else { return };
+    if infiniband.ports == Some(0) {
+        refuse(
+            &["infiniband", "ports"],
+            "must be at least 1; for a pool without InfiniBand leave `infiniband` out".into(),
+        );
+    }
+    for (key, value) in &infiniband.nccl {
+        let path = ["infiniband", "nccl", key];
+        if key.is_empty()
+            || !key.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit() || b == b'_')
+        {
+            refuse(&path, "a variable's name has only capital letters, digits and '_'".into());
+        }
+        if value.contains(char::is_control) || key.len().max(value.len()) > NCCL_MAX_BYTES {
+            refuse(&path, format!("NCCL reads one line of at most {NCCL_MAX_BYTES} bytes"));
+        }
+    }
+}
+
+fn check_servers(spec: &Spec, problems: &mut Vec<Problem>) {
+    if spec.kubernetes.version.is_none() {
+        problems
+            .push(Problem::error(&["kubernetes"], "`version` is missing; name an exact release"));
+    }
+    for role in [Role::ControlPlane, Role::Etcd] {
+        if spec.expected(role) == 0 {
+            problems.push(Problem::error(
+                &["pools"],
+                format!(
+                    "no node has the role `{role}`; add it to a pool with a `count` of 1 or more"
+                ),
+            ));
+        }
+    }
+    let members = spec.expected(Role::Etcd);
+    if let Some((name, _)) =
+        spec.pools_with(Role::Etcd).next().filter(|_| members > 0 && members.is_multiple_of(2))
+    {
+        let message = format!(
+            "{members} etcd members survive no more failures than {}; use an odd number",
+            members - 1
+        );
+        problems.push(Problem::warning(&["pools", name.as_str(), "count"], message));
+    }
+    let message = match spec.endpoint_role().filter(|role| spec.admitted(*role) > 1) {
+        Some(Role::LoadBalancer) => {
+            "several load balancers need one name or address in front of them; set it here"
+        }
+        Some(_) => {
+            "several control-plane nodes need one address: set your load balancer's here, or add a pool with the role `load-balancer`"
+        }
+        None => return,
+    };
+    problems.push(Problem::error(&["endpoint", "internal"], message));
+}
+
+fn check_ranges(spec: &Spec, problems: &mut Vec<Problem>) {
+    let families =
+        |ranges: &[IpNet]| ranges.iter().map(|range| range.addr().is_ipv6()).collect::<Vec<_>>();
+    let (pods, services) = (&spec.kubernetes.pod_cidrs, &spec.kubernetes.service_cidrs);
+    let mut refuse =
+        |key: &str, message: String| problems.push(Problem::error(&["kubernetes", key], message));
+    for (key, ranges) in [("pod-cidrs", pods), ("service-cidrs", services)] {
+        if !matches!(families(ranges)[..], [_] | [false, true] | [true, false]) {
+            refuse(key, "give one range, or one IPv4 and one IPv6 range".into());
+        }
+        for range in ranges {
+            if *range != range.trunc() {
+                refuse(
+                    key,
+                    format!(
+                        "{range} is not the start of a network; did you mean {}?",
+                        range.trunc()
+                    ),
+                );
+            }
+            if let Some(nodes) = overlap(range, &spec.network.node_cidrs) {
+                refuse(key, format!("{range} overlaps the nodes' range {nodes}; choose another"));
+            }
+        }
+    }
+    if families(pods) != families(services) {
+        refuse(
+            "service-cidrs",
+            "must have the same address families as `pod-cidrs`, in the same order".into(),
+        );
+    }
+    for range in services {
+        if let Some(pods) = overlap(range, pods) {
+            refuse(
+                "service-cidrs",
+                format!("{range} overlaps the pods' range {pods}; choose another"),
+            );
+        }
+    }
+}
+
+fn overlap<'a>(range: &IpNet, others: &'a [IpNet]) -> Option<&'a IpNet> {
+    others.iter().find(|other| other.contains(range) || range.contains(*other))
+}

@@ -1,0 +1,172 @@
+//! Versions, labels and taints, checked as Kubernetes would check them.
+
+use std::{fmt, str::FromStr};
+
+use muster_proto::name::is_dns_name;
+use muster_proto::serde_as_string;
+
+/// An exact release: `v1.35.7+rke2r1`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Version {
+    pub major: u32,
+    pub minor: u32,
+    pub patch: u32,
+    pub pre_release: Option<String>,
+    pub build: Option<String>,
+}
+
+impl FromStr for Version {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        fn split_off(text: &str, mark: char) -> Option<(&str, Option<String>)> {
+            let Some((head, tail)) = text.split_once(mark) else { return Some((text, None)) };
+            let plain =
+                !tail.is_empty() && tail.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'.');
+            plain.then(|| (head, Some(tail.to_owned())))
+        }
+        let parse = || {
+            let (rest, build) = split_off(text.strip_prefix('v').unwrap_or(text), '+')?;
+            let (numbers, pre_release) = split_off(rest, '-')?;
+            let numbers: Vec<u32> =
+                numbers.split('.').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+            let [major, minor, patch] = numbers[..] else { return None };
+            Some(Self { major, minor, patch, pre_release, build })
+        };
+        parse().ok_or_else(|| {
+            format!(
+                "{text:?} is not an exact release: write it in full, like v1.34.3 or v1.35.7+rke2r1"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}.{}.{}", self.major, self.minor, self.patch)?;
+        self.pre_release.iter().try_for_each(|pre_release| write!(f, "-{pre_release}"))?;
+        self.build.iter().try_for_each(|build| write!(f, "+{build}"))
+    }
+}
+
+const WORD_RULE: &str =
+    "up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
+
+fn is_label_word(text: &str) -> bool {
+    let edge = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= 63
+        && text.starts_with(edge)
+        && text.ends_with(edge)
+        && text.chars().all(|c| edge(c) || "-_.".contains(c))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LabelKey(String);
+
+impl LabelKey {
+    /// A kubelet refuses to start with any other label of Kubernetes's own namespaces.
+    pub fn kubelet_may_set(&self) -> bool {
+        const ALLOWED: [&str; 10] = [
+            "kubernetes.io/hostname",
+            "kubernetes.io/arch",
+            "kubernetes.io/os",
+            "topology.kubernetes.io/region",
+            "topology.kubernetes.io/zone",
+            "beta.kubernetes.io/arch",
+            "beta.kubernetes.io/os",
+            "beta.kubernetes.io/instance-type",
+            "failure-domain.beta.kubernetes.io/region",
+            "failure-domain.beta.kubernetes.io/zone",
+        ];
+        let prefix = self.0.split_once('/').map_or("", |(prefix, _)| prefix);
+        let under = |domain: &str| {
+            prefix.strip_suffix(domain).is_some_and(|sub| sub.is_empty() || sub.ends_with('.'))
+        };
+        !(under("kubernetes.io") || under("k8s.io"))
+            || under("kubelet.kubernetes.io")
+            || under("node.kubernetes.io")
+            || ALLOWED.contains(&self.0.as_str())
+    }
+}
+
+impl FromStr for LabelKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once('/') {
+            Some((prefix, name)) if is_dns_name(prefix) && is_label_word(name) => {
+                Ok(Self(text.to_owned()))
+            }
+            None if is_label_word(text) => Ok(Self(text.to_owned())),
+            _ => Err(format!(
+                "{text:?} is not a valid key: use an optional DNS name and '/', then {WORD_RULE}"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for LabelKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LabelValue(String);
+
+impl FromStr for LabelValue {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let valid = text.is_empty() || is_label_word(text);
+        valid
+            .then(|| Self(text.to_owned()))
+            .ok_or_else(|| format!("{text:?} is not a valid value: use {WORD_RULE}"))
+    }
+}
+
+impl fmt::Display for LabelValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Taint {
+    pub key: LabelKey,
+    pub value: LabelValue,
+    pub effect: &'static str,
+}
+
+impl FromStr for Taint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
+        let (pair, effect) = text
+            .rsplit_once(':')
+            .and_then(|(pair, effect)| {
+                Some((pair, EFFECTS.into_iter().find(|known| *known == effect)?))
+            })
+            .ok_or_else(|| {
+                format!(
+                    "{text:?} is not a taint: write KEY=VALUE:EFFECT, with one of {}",
+                    EFFECTS.join(", ")
+                )
+            })?;
+        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+        Ok(Self { key: key.parse()?, value: value.parse()?, effect })
+    }
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let equals = if self.value.0.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{}", self.key, self.value, self.effect)
+    }
+}
+
+serde_as_string!(Version);
+serde_as_string!(LabelKey);
+serde_as_string!(LabelValue);
+serde_as_string!(Taint);

@@ -1,0 +1,205 @@
+//! The command line's grammar.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use muster_core::spec::Override;
+use muster_proto::{CoordinatorAddress, NodeName, PoolName};
+
+use crate::user_data::Format;
+
+/// Turns freshly booted machines into a Kubernetes cluster, with no SSH.
+#[derive(Parser)]
+#[command(
+    name = "muster",
+    version,
+    after_help = "Exit codes: 0 done, 1 failed or timed out, 2 bad usage or spec."
+)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Where the coordinator is; several addresses are tried in turn
+    #[arg(
+        long,
+        global = true,
+        env = "MUSTER_COORDINATOR",
+        value_name = "HOST[:PORT]",
+        value_delimiter = ','
+    )]
+    pub coordinator: Vec<CoordinatorAddress>,
+    /// The file that `muster init` wrote
+    #[arg(
+        long,
+        global = true,
+        env = "MUSTER_SECRETS",
+        value_name = "FILE",
+        default_value = "muster.secrets"
+    )]
+    pub secrets: PathBuf,
+    /// How to print the result
+    #[arg(short, long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub output: Output,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Write a starter cluster.yaml and a new secrets file; overwrites neither
+    Init,
+    /// Validate a spec, offline
+    Check(SpecArgs),
+    /// Print the spec's JSON Schema
+    Schema,
+    /// Print a pool's token, offline
+    Token {
+        pool: PoolName,
+        #[command(flatten)]
+        scope: TokenScope,
+    },
+    /// Print the text that a pool's machines boot with, offline
+    UserData(UserDataArgs),
+    /// Run the coordinator
+    Serve(ServeArgs),
+    /// Give the coordinator a spec, waiting for it to boot if need be
+    Apply(ApplyArgs),
+    /// Show what every node is doing
+    Status,
+    /// Follow progress until every pool has its nodes ready
+    Wait {
+        #[arg(long, default_value = "20m", value_parser = humantime::parse_duration)]
+        timeout: Duration,
+    },
+    /// Print an admin kubeconfig that points at the external endpoint
+    Kubeconfig,
+    /// Act on one node
+    #[command(subcommand)]
+    Node(NodeCommand),
+    /// Act on the whole cluster
+    #[command(subcommand)]
+    Cluster(ClusterCommand),
+    /// Run a coordinator and six agents on this machine, without root and without Kubernetes
+    Demo {
+        /// A new or empty folder for the nodes' files [default: a new temporary one]
+        #[arg(long)]
+        dir: Option<PathBuf>,
+    },
+}
+
+#[derive(Args)]
+pub struct SpecArgs {
+    /// The spec, or - for standard input
+    #[arg(default_value = "cluster.yaml")]
+    pub spec: PathBuf,
+    /// Override one key; the value is YAML
+    #[arg(long = "set", value_name = "KEY.KEY=VALUE")]
+    pub overrides: Vec<Override>,
+}
+
+#[derive(Args)]
+pub struct TokenScope {
+    /// Must reach the pool's `token-generation`
+    #[arg(long, default_value_t = 1)]
+    pub generation: u32,
+    /// A time (2030-01-31T12:00:00Z), or a span from now (24h), which gives new bytes each time
+    #[arg(long, value_name = "WHEN", value_parser = expiry)]
+    pub expires: Option<SystemTime>,
+    /// Admit only a node of this name
+    #[arg(long, value_name = "NAME")]
+    pub node: Option<NodeName>,
+}
+
+#[derive(Args)]
+pub struct UserDataArgs {
+    /// Leave it out for a machine that runs only the coordinator
+    #[arg(required_unless_present = "serve")]
+    pub pool: Option<PoolName>,
+    #[arg(long, default_value = "cloud-config")]
+    pub format: Format,
+    /// The node's name [default: the machine's hostname up to its first dot]
+    #[arg(long, requires = "pool")]
+    pub name: Option<NodeName>,
+    /// This machine also runs the coordinator, and its own agent reaches it over loopback
+    #[arg(long)]
+    pub serve: bool,
+    #[command(flatten)]
+    pub scope: TokenScope,
+}
+
+#[derive(Args)]
+pub struct ServeArgs {
+    #[arg(long, value_name = "ADDR", default_value = "[::]:7443")]
+    pub listen: SocketAddr,
+    /// The folder for the store
+    #[arg(long, value_name = "DIR", default_value = "/var/lib/muster")]
+    pub state: PathBuf,
+    /// The TLS identity from `user-data --serve`, in place of the secrets file
+    #[arg(long, value_name = "FILE")]
+    pub identity: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct ApplyArgs {
+    #[command(flatten)]
+    pub source: SpecArgs,
+    /// Found the cluster without waiting for every expected etcd node
+    #[arg(long)]
+    pub found: bool,
+    /// Never ask for confirmation. Changes that would disrupt a running node are held either way
+    #[arg(long)]
+    pub yes: bool,
+    /// How long to wait for the coordinator
+    #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+}
+
+#[derive(Subcommand)]
+pub enum NodeCommand {
+    /// Admit a pending machine, whatever its pool's limits
+    Approve(NodeArgs),
+    /// Revoke a node; one that is shut down is also taken out of etcd, Kubernetes and HAProxy
+    Remove(NodeArgs),
+    /// Try a failed step or task again
+    Retry { name: NodeName },
+    /// Delete another cluster's Kubernetes data from a node, so that it can join
+    Reset { name: NodeName },
+}
+
+#[derive(Args)]
+pub struct NodeArgs {
+    pub name: NodeName,
+    /// Picks one of several machines with this name
+    #[arg(long)]
+    pub address: Option<IpAddr>,
+}
+
+#[derive(Subcommand)]
+pub enum ClusterCommand {
+    /// Give up a cluster whose servers are all lost, so that a new, empty one is founded
+    Refound {
+        /// Confirm that the old cluster's data is given up
+        #[arg(long, required = true)]
+        yes: bool,
+    },
+}
+
+fn expiry(text: &str) -> Result<SystemTime, &'static str> {
+    let from_now = || SystemTime::now().checked_add(humantime::parse_duration(text).ok()?);
+    humantime::parse_rfc3339_weak(text)
+        .ok()
+        .or_else(from_now)
+        .ok_or("write a time in UTC, like 2030-01-31T12:00:00Z, or a span, like 24h")
+}

@@ -1,0 +1,165 @@
+//! `muster demo`: a real coordinator and six real agents on loopback, each under a `--root` folder.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use muster_proto::v1::{Phase, Status};
+use muster_proto::{CoordinatorAddress, Host};
+use tokio::process::{Child, Command};
+
+use super::args::TokenScope;
+use super::remote::{self, Progress};
+use super::{offline, print, table};
+use crate::client::Client;
+use crate::secrets::Secrets;
+use crate::serve::{Coordinator, Credentials};
+
+const SPEC: &str = include_str!("../../../examples/crusoe-rke2/cluster.yaml");
+/// Name, pool, and the last byte of a loopback address.
+const MACHINES: [(&str, &str, u8); 6] = [
+    ("lb", "lb", 10),
+    ("head-0", "heads", 20),
+    ("head-1", "heads", 21),
+    ("head-2", "heads", 22),
+    ("gpu-0", "gpu", 30),
+    ("gpu-1", "gpu", 31),
+];
+const TIME_LIMIT: Duration = Duration::from_secs(60);
+
+const INTRODUCTION: &str = "\
+A real coordinator and six real agents run on this machine, on loopback addresses and under --root folders.
+No Kubernetes is started, and the InfiniBand devices and GPUs are simulated.
+
+";
+
+pub async fn demo(dir: Option<PathBuf>) -> anyhow::Result<()> {
+    let dir = prepare(dir)?;
+    print(INTRODUCTION)?;
+    let secrets = Secrets::generate()?;
+    let coordinator = Coordinator::open(
+        (Ipv4Addr::LOCALHOST, 0).into(),
+        &dir.join("coordinator"),
+        Credentials::Secrets(secrets.clone()),
+    )?;
+    let address = CoordinatorAddress {
+        host: Host::Ip(Ipv4Addr::LOCALHOST.into()),
+        port: coordinator.address()?.port(),
+    };
+    let mut agents = Vec::new();
+    for machine in MACHINES {
+        agents.push(boot(&dir, machine, &secrets, &address)?);
+    }
+    let mut latest = None;
+    let formed = tokio::select! {
+        ended = coordinator.run() => ended,
+        formed = tokio::time::timeout(TIME_LIMIT, form(&secrets, address, &mut latest)) => formed.unwrap_or(Ok(())),
+        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+    };
+    for agent in &mut agents {
+        agent.kill().await?;
+    }
+    formed?;
+
+    let status = latest.unwrap_or_default();
+    print(&table::render(&status))?;
+    let dir = dir.display();
+    ensure!(
+        status.cluster.is_some_and(|cluster| cluster.phase() == Phase::Configured),
+        "the nodes were not configured; their logs are in {dir}"
+    );
+    print(&format!(
+        "\nEverything has stopped again. What each node received is under {dir}:\n  \
+         lb/etc/haproxy/haproxy.cfg              the three heads as backends\n  \
+         head-0/etc/rancher/rke2/config.yaml.d/  the founder: the server token, and no server to join\n  \
+         head-1/etc/rancher/rke2/config.yaml.d/  joins through the load balancer\n  \
+         gpu-0/etc/rancher/rke2/config.yaml.d/   a different token, which joins workers only\n  \
+         gpu-0/etc/nccl.conf                     its eight InfiniBand ports, and not its Ethernet one\n"
+    ))
+}
+
+fn prepare(dir: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    let Some(dir) = dir else {
+        return Ok(tempfile::Builder::new().prefix("muster-demo-").tempdir()?.keep());
+    };
+    std::fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
+    ensure!(dir.read_dir()?.next().is_none(), "{} is not empty; name a new folder", dir.display());
+    Ok(dir)
+}
+
+async fn form(
+    secrets: &Secrets,
+    address: CoordinatorAddress,
+    latest: &mut Option<Status>,
+) -> anyhow::Result<()> {
+    let client = Client::new(vec![address], secrets)?;
+    let spec = muster_core::check("the demo's spec", SPEC, &[])?.spec;
+    remote::send_spec(&client, &spec, secrets, false, &mut Progress::new()).await?;
+    Ok(remote::follow(&client, latest, None).await?)
+}
+
+fn boot(
+    dir: &Path,
+    (name, pool, host): (&str, &str, u8),
+    secrets: &Secrets,
+    coordinator: &CoordinatorAddress,
+) -> anyhow::Result<Child> {
+    let root = dir.join(name);
+    std::fs::create_dir_all(root.join("etc/muster"))?;
+    let token = offline::sign(
+        secrets,
+        pool.parse()?,
+        TokenScope { generation: 1, expires: None, node: None },
+    )?;
+    offline::create(&root.join("etc/muster/token"), token.to_secret().expose(), 0o600)?;
+    if pool == "gpu" {
+        simulate_hardware(&root)?;
+    }
+    let beside = std::env::current_exe()?.with_file_name("muster-agent");
+    Command::new(if beside.exists() { beside } else { "muster-agent".into() })
+        .args([
+            "run",
+            "--name",
+            name,
+            "--address",
+            &format!("127.0.0.{host}"),
+            "--coordinator",
+            &coordinator.to_string(),
+            "--root",
+        ])
+        .arg(&root)
+        .stdin(Stdio::null())
+        .stderr(std::fs::File::create(dir.join(format!("{name}.log")))?)
+        .kill_on_drop(true)
+        .spawn()
+        .context("cannot start muster-agent; put it beside muster or on the PATH")
+}
+
+/// The sysfs of an eight-GPU machine: one Ethernet adapter and eight InfiniBand ones.
+fn simulate_hardware(root: &Path) -> std::io::Result<()> {
+    let put = |dir: String, values: &[(&str, &str)]| {
+        let dir = root.join(dir);
+        std::fs::create_dir_all(&dir)?;
+        values
+            .iter()
+            .try_for_each(|(name, value)| std::fs::write(dir.join(name), format!("{value}\n")))
+    };
+    for index in 0..=8 {
+        let link_layer = if index == 0 { "Ethernet" } else { "InfiniBand" };
+        let port = [
+            ("link_layer", link_layer),
+            ("state", "4: ACTIVE"),
+            ("phys_state", "5: LinkUp"),
+            ("rate", "400 Gb/sec (4X NDR)"),
+        ];
+        put(format!("sys/class/infiniband/mlx5_{index}/ports/1"), &port)?;
+    }
+    (1..=8).try_for_each(|bus| {
+        put(
+            format!("sys/bus/pci/devices/0000:0{bus}:00.0"),
+            &[("vendor", "0x10de"), ("class", "0x030200")],
+        )
+    })
+}

@@ -1,0 +1,111 @@
+//! The command line: picks the command, and turns its outcome into an exit code.
+
+mod args;
+mod demo;
+mod offline;
+mod remote;
+mod serve;
+mod table;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches};
+use muster_core::spec::{Problems, Spec};
+
+use crate::client::{Client, ClientError};
+use crate::secrets::Secrets;
+use args::{Cli, ClusterCommand, Command, Global, Output};
+
+/// A mistake in how the command was called, as opposed to something that went wrong.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+pub fn main() -> ExitCode {
+    let matches = Cli::command().get_matches();
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // The operator's own way in, set in the environment, must not change the coordinator's user-data.
+    if matches!(&cli.command, Command::UserData(args) if args.serve)
+        && matches.value_source("coordinator") == Some(ValueSource::EnvVariable)
+    {
+        cli.global.coordinator.clear();
+    }
+    let Err(error) = execute(cli) else { return ExitCode::SUCCESS };
+    // The reader of a pipe has seen enough.
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::FAILURE;
+    }
+    match error.downcast_ref::<Problems>() {
+        Some(problems) => eprintln!("{problems}"),
+        None => eprintln!("error: {error:#}"),
+    }
+    let misuse = error.is::<Usage>()
+        || error.is::<Problems>()
+        || matches!(error.downcast_ref(), Some(ClientError::Invalid(_)));
+    ExitCode::from(if misuse { 2 } else { 1 })
+}
+
+fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
+    match command {
+        Command::Init => offline::init(&global),
+        Command::Check(source) => offline::check(&global, &source),
+        Command::Schema => print_json(&Spec::json_schema()),
+        Command::Token { pool, scope } => offline::token(&global, pool, scope),
+        Command::UserData(args) => offline::user_data(&global, args),
+        Command::Serve(args) => block_on(serve::serve(&global, args)),
+        Command::Apply(args) => block_on(remote::apply(&global, args)),
+        Command::Status => block_on(remote::status(&global)),
+        Command::Wait { timeout } => block_on(remote::wait(&global, timeout)),
+        Command::Kubeconfig => block_on(remote::kubeconfig(&global)),
+        Command::Node(command) => block_on(remote::node(&global, command)),
+        Command::Cluster(ClusterCommand::Refound { .. }) => block_on(remote::refound(&global)),
+        Command::Demo { dir } => block_on(demo::demo(dir)),
+    }
+}
+
+fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(command);
+    // A name lookup cannot be cancelled, and must not outlast a time-out.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Unlike `print!`, this does not panic when the pipe is closed.
+fn print(text: &str) -> anyhow::Result<()> {
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}
+
+fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    print(&(serde_json::to_string_pretty(value)? + "\n"))
+}
+
+impl Global {
+    fn read_secrets(&self) -> Result<Secrets, Usage> {
+        Secrets::read(&self.secrets)
+            .map_err(|error| Usage(format!("the secrets file {} {error}", self.secrets.display())))
+    }
+
+    fn client(&self, secrets: &Secrets) -> anyhow::Result<Client> {
+        if self.coordinator.is_empty() {
+            return Err(Usage(
+                "say where the coordinator is, with --coordinator or MUSTER_COORDINATOR".into(),
+            )
+            .into());
+        }
+        Ok(Client::new(self.coordinator.clone(), secrets)?)
+    }
+
+    /// Prints a result in the form that was asked for.
+    fn answer(&self, json: &impl serde::Serialize, text: &str) -> anyhow::Result<()> {
+        match self.output {
+            Output::Json => print_json(json),
+            Output::Text => print(&format!("{}\n", text.trim_end())),
+        }
+    }
+}

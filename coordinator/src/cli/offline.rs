@@ -1,0 +1,139 @@
+//! The commands that need no coordinator.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::Ipv4Addr;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Context, ensure};
+use muster_core::spec::Spec;
+use muster_proto::address::DEFAULT_PORT;
+use muster_proto::token::Claims;
+use muster_proto::{CoordinatorAddress, Host, PoolName, PoolToken};
+use serde_json::json;
+
+use super::Usage;
+use super::args::{Global, SpecArgs, TokenScope, UserDataArgs};
+use crate::secrets::Secrets;
+use crate::user_data;
+
+const STARTER_SPEC: &str = include_str!("../../templates/cluster.yaml");
+const SPEC_FILE: &str = "cluster.yaml";
+
+pub fn init(global: &Global) -> anyhow::Result<()> {
+    let secrets = global.secrets.display();
+    let wrote_secrets = create(&global.secrets, Secrets::generate()?.to_text()?.expose(), 0o600)?;
+    let wrote_spec = create(Path::new(SPEC_FILE), STARTER_SPEC, 0o644)?;
+    ensure!(
+        wrote_secrets || wrote_spec,
+        "{SPEC_FILE} and {secrets} exist and are never overwritten; for another cluster, use another folder"
+    );
+    let verb = |wrote| if wrote { "Wrote" } else { "Kept " };
+    let text = format!(
+        "{} {SPEC_FILE}: describe your pools in it.\n{} {secrets}: whoever holds it owns the cluster. Keep a safe copy, and keep it out of git.",
+        verb(wrote_spec),
+        verb(wrote_secrets)
+    );
+    global.answer(&json!({"wrote_spec": wrote_spec, "wrote_secrets": wrote_secrets}), &text)
+}
+
+/// Makes a whole file or none. False if there is one already.
+pub fn create(path: &Path, content: &str, mode: u32) -> anyhow::Result<bool> {
+    let write = || {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+        file.write_all(content.as_bytes())?;
+        file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        file.persist_noclobber(path).map_err(|failed| failed.error)
+    };
+    match write() {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        written => {
+            written.map(|_| true).with_context(|| format!("cannot write {}", path.display()))
+        }
+    }
+}
+
+/// Reads and checks a spec, and prints its warnings.
+pub fn read_spec(source: &SpecArgs) -> anyhow::Result<Spec> {
+    let (name, bytes) = if source.spec == Path::new("-") {
+        let mut bytes = Vec::new();
+        ("standard input".to_owned(), std::io::stdin().read_to_end(&mut bytes).map(|_| bytes))
+    } else {
+        (source.spec.display().to_string(), std::fs::read(&source.spec))
+    };
+    let bytes = bytes.map_err(|error| {
+        Usage(format!("cannot read {name}: {error}; name a spec, or make one with `muster init`"))
+    })?;
+    let text = String::from_utf8(bytes)
+        .map_err(|_| Usage(format!("{name} is not UTF-8; save it with that encoding")))?;
+    let checked = muster_core::check(&name, &text, &source.overrides)?;
+    if !checked.warnings.is_empty() {
+        eprintln!("{}", checked.warnings);
+    }
+    Ok(checked.spec)
+}
+
+pub fn check(global: &Global, source: &SpecArgs) -> anyhow::Result<()> {
+    let spec = read_spec(source)?;
+    let pools: Vec<_> =
+        spec.pools.iter().map(|(name, pool)| format!("{} in {name}", pool.count)).collect();
+    global
+        .answer(&spec, &format!("The spec of {} is valid. Nodes: {}.", spec.name, pools.join(", ")))
+}
+
+pub fn sign(secrets: &Secrets, pool: PoolName, scope: TokenScope) -> anyhow::Result<PoolToken> {
+    if scope.expires.is_some_and(|expires| expires <= SystemTime::now()) {
+        return Err(Usage("--expires is in the past".into()).into());
+    }
+    let expires = scope
+        .expires
+        .map(|time| time.duration_since(SystemTime::UNIX_EPOCH))
+        .transpose()?
+        .map(|span| span.as_secs());
+    let claims = Claims {
+        pool,
+        generation: scope.generation,
+        expires,
+        node: scope.node,
+        ca: secrets.authority()?.fingerprint(),
+    };
+    Ok(PoolToken::sign(claims, &secrets.token_key))
+}
+
+pub fn token(global: &Global, pool: PoolName, scope: TokenScope) -> anyhow::Result<()> {
+    let token = sign(&global.read_secrets()?, pool, scope)?.to_secret();
+    global.answer(&json!({"token": token.expose()}), token.expose())
+}
+
+pub fn user_data(global: &Global, args: UserDataArgs) -> anyhow::Result<()> {
+    let secrets = global.read_secrets()?;
+    let coordinator =
+        match &global.coordinator[..] {
+            [] if args.serve => vec![CoordinatorAddress {
+                host: Host::Ip(Ipv4Addr::LOCALHOST.into()),
+                port: DEFAULT_PORT,
+            }],
+            [] => return Err(Usage(
+                "say where machines will find the coordinator, with --coordinator; or add --serve"
+                    .into(),
+            )
+            .into()),
+            given => given.to_vec(),
+        };
+    let name = match (args.name, &args.scope.node) {
+        (Some(name), Some(only)) if name != *only => {
+            return Err(Usage(format!("--node admits only {only}, but --name is {name}")).into());
+        }
+        (name, _) => name,
+    };
+    let token = args.pool.map(|pool| sign(&secrets, pool, args.scope)).transpose()?;
+    let agent = token.map(|token| user_data::Agent { token, coordinator, name });
+    let text = user_data::render(
+        args.format,
+        agent.as_ref(),
+        args.serve.then(|| secrets.server_identity_pem()).as_ref(),
+    )?;
+    global.answer(&json!({"user_data": text.expose()}), text.expose())
+}

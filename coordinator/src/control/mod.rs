@@ -1,0 +1,121 @@
+//! The one loop that owns the state: batch events, decide, commit, publish.
+
+mod state;
+
+use std::sync::Arc;
+
+use muster_core::planner::TICK;
+use tokio::sync::{mpsc, oneshot, watch};
+
+pub use state::{Keys, LinkId, Outgoing, State};
+
+use crate::store::{Store, StoreError};
+
+/// One commit serves a whole batch. The queue's bound makes agents wait when the loop falls behind.
+const BATCH: usize = 1024;
+
+/// Called once the change that made it is durable.
+type Reply = Box<dyn FnOnce() + Send>;
+
+enum Event {
+    Change(Box<dyn FnOnce(&mut State) -> Reply + Send>),
+    /// Runs after the batch is decided, so it never sees a report without its consequences.
+    Read(Box<dyn FnOnce(&State) + Send>),
+}
+
+/// The loop has ended, and the process is about to.
+#[derive(Debug, thiserror::Error)]
+#[error("the coordinator is stopping")]
+pub struct Stopped;
+
+#[derive(Clone)]
+pub struct Control {
+    events: mpsc::Sender<Event>,
+    /// Changes when an operator has done something that may let a pending machine in.
+    pub keys: watch::Receiver<Option<Arc<Keys>>>,
+    /// Changes whenever the status may have.
+    pub rounds: watch::Receiver<()>,
+}
+
+impl Control {
+    /// The returned future is the loop. It ends only if a commit fails, since the state in memory
+    /// is then ahead of the store; nothing of that decision has been published.
+    pub fn new(state: State, store: Store) -> (Self, impl Future<Output = Result<(), StoreError>>) {
+        let (events, queue) = mpsc::channel(BATCH);
+        let (round, rounds) = watch::channel(());
+        (Self { events, keys: state.watch_keys(), rounds }, run(state, store, queue, round))
+    }
+
+    /// Returns once the change is durable.
+    pub async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut State) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Event::Change(Box::new(|state| {
+            let result = change(state);
+            Box::new(|| drop(reply.send(result)))
+        })))
+        .await?;
+        answer.await.map_err(|_| Stopped)
+    }
+
+    /// Returns once the change is queued.
+    pub async fn tell(
+        &self,
+        change: impl FnOnce(&mut State) + Send + 'static,
+    ) -> Result<(), Stopped> {
+        self.send(Event::Change(Box::new(|state| {
+            change(state);
+            Box::new(|| ())
+        })))
+        .await
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&State) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Event::Read(Box::new(|state| drop(reply.send(look(state)))))).await?;
+        answer.await.map_err(|_| Stopped)
+    }
+
+    async fn send(&self, event: Event) -> Result<(), Stopped> {
+        self.events.send(event).await.map_err(|_| Stopped)
+    }
+}
+
+async fn run(
+    mut state: State,
+    mut store: Store,
+    mut queue: mpsc::Receiver<Event>,
+    round: watch::Sender<()>,
+) -> Result<(), StoreError> {
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let mut batch = Vec::new();
+    loop {
+        let ticked = tokio::select! {
+            _ = ticks.tick() => true,
+            1.. = queue.recv_many(&mut batch, BATCH) => false,
+        };
+        let (mut replies, mut reads) = (Vec::new(), Vec::new());
+        for event in batch.drain(..) {
+            match event {
+                Event::Change(change) => replies.push(change(&mut state)),
+                Event::Read(look) => reads.push(look),
+            }
+        }
+        if ticked || !replies.is_empty() {
+            let (secrets, decision) = state.decide();
+            if secrets.is_some() || !decision.changes.is_empty() {
+                tokio::task::block_in_place(|| store.commit(secrets.as_ref(), &decision.changes))?;
+            }
+            state.publish(decision);
+            round.send_replace(());
+        }
+        replies.into_iter().for_each(|reply| reply());
+        reads.into_iter().for_each(|look| look(&state));
+    }
+}

@@ -1,0 +1,5 @@
+//! `muster`.
+
+fn main() -> std::process::ExitCode {
+    muster::cli::main()
+}

@@ -1,0 +1,170 @@
+//! A node's stream: reports in, assignments and renewed certificates out.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use muster_core::planner::{AttachError, Refusal};
+use muster_proto::v1::agent_server::Agent;
+use muster_proto::v1::{
+    AgentMessage, CoordinatorMessage, EnrolRequest, EnrolResponse, agent_message,
+    coordinator_message,
+};
+use muster_proto::{Identity, NodeName, PoolName};
+use tokio::sync::{mpsc, watch};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::listener::Caller;
+use crate::control::{Control, LinkId, Outgoing};
+use crate::pki::Peer;
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct AgentService {
+    pub control: Control,
+    pub certificate_lifetime: Duration,
+}
+
+type Sender = mpsc::Sender<Result<CoordinatorMessage, Status>>;
+
+#[tonic::async_trait]
+impl Agent for AgentService {
+    type AttachStream = ReceiverStream<Result<CoordinatorMessage, Status>>;
+
+    async fn enrol(
+        &self,
+        request: Request<EnrolRequest>,
+    ) -> Result<Response<EnrolResponse>, Status> {
+        let source = Caller::of(&request)?.address;
+        Ok(Response::new(EnrolResponse {
+            outcome: Some(self.admit(request.into_inner(), source).await?),
+        }))
+    }
+
+    async fn attach(
+        &self,
+        request: Request<Streaming<AgentMessage>>,
+    ) -> Result<Response<Self::AttachStream>, Status> {
+        let peer = Caller::of(&request)?.certified()?.clone();
+        let Identity::Node { pool, name } = peer.identity.clone() else {
+            return Err(Status::permission_denied(
+                "only a node has a plan, and this is an operator's certificate",
+            ));
+        };
+        let mut incoming = request.into_inner();
+        let first =
+            tokio::time::timeout(HELLO_TIMEOUT, incoming.message()).await.unwrap_or(Ok(None))?;
+        let Some(agent_message::Kind::Hello(hello)) = first.and_then(|message| message.kind) else {
+            return Err(Status::invalid_argument("the stream must begin with a Hello"));
+        };
+        if hello.name != name.as_str() {
+            return Err(Status::permission_denied(format!(
+                "this certificate is that of node {name}, and gets no other node's plan"
+            )));
+        }
+        // In a task of its own, so that a caller who hangs up now is still detached.
+        let (verdict, attached) = tokio::sync::oneshot::channel();
+        let (sender, outgoing) = mpsc::channel(1);
+        let stream = NodeStream { service: self.clone(), peer, pool, name, sender };
+        tokio::spawn(async move {
+            let key = stream.peer.key.id();
+            match stream.service.control.change(move |state| state.attach(key, hello)).await {
+                Ok(Ok((link, assignments))) => {
+                    let _ = verdict.send(Ok(()));
+                    stream.run(link, incoming, assignments).await;
+                }
+                Ok(Err(error)) => drop(verdict.send(Err(refusal(&error)))),
+                Err(stopped) => drop(verdict.send(Err(stopped.into()))),
+            }
+        });
+        attached.await.map_err(|_| Status::internal("the stream ended early"))??;
+        Ok(Response::new(outgoing.into()))
+    }
+}
+
+fn refusal(error: &AttachError) -> Status {
+    match error {
+        AttachError::Unknown => Status::not_found(error.to_string()),
+        AttachError::Refused(_) => Status::permission_denied(error.to_string()),
+        AttachError::Twin => Status::already_exists(error.to_string()),
+    }
+}
+
+struct NodeStream {
+    service: AgentService,
+    peer: Arc<Peer>,
+    pool: PoolName,
+    name: NodeName,
+    sender: Sender,
+}
+
+impl NodeStream {
+    async fn run(
+        self,
+        link: LinkId,
+        incoming: Streaming<AgentMessage>,
+        assignments: watch::Receiver<Outgoing>,
+    ) {
+        let ending = tokio::select! {
+            () = self.take_reports(&link, incoming) => None,
+            ending = self.send_assignments(assignments) => ending,
+            () = self.renew() => None,
+            () = self.sender.closed() => None,
+        };
+        let _ = self.service.control.tell(move |state| state.detach(&link)).await;
+        if let Some(status) = ending {
+            let _ = self.sender.send(Err(status)).await;
+        }
+    }
+
+    async fn take_reports(&self, link: &LinkId, mut incoming: Streaming<AgentMessage>) {
+        while let Ok(Some(message)) = incoming.message().await {
+            let Some(agent_message::Kind::Report(report)) = message.kind else { continue };
+            let link = link.clone();
+            if self.service.control.tell(move |state| state.report(&link, report)).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Returns what to tell the node when its stream is ended from this side.
+    async fn send_assignments(&self, mut assignments: watch::Receiver<Outgoing>) -> Option<Status> {
+        while assignments.changed().await.is_ok() {
+            let next = assignments.borrow_and_update().clone();
+            match next {
+                Outgoing::Nothing => {}
+                Outgoing::Assignment(assignment) => {
+                    self.send(coordinator_message::Kind::Assignment(assignment)).await?
+                }
+                Outgoing::Dismissed => {
+                    return Some(Status::permission_denied(
+                        Refusal::Retired(self.name.clone()).to_string(),
+                    ));
+                }
+            }
+        }
+        Some(Status::aborted("a newer connection with this node's key has taken its place"))
+    }
+
+    /// At each half-life, for as long as the stream lasts.
+    async fn renew(&self) {
+        let half_life = self.service.certificate_lifetime / 2;
+        let mut pause =
+            (self.peer.expires - half_life).duration_since(SystemTime::now()).unwrap_or_default();
+        loop {
+            tokio::time::sleep(std::mem::replace(&mut pause, half_life)).await;
+            let Some(keys) = self.service.control.keys.borrow().clone() else { return };
+            let Ok(renewed) =
+                self.service.certify(&keys, &self.peer.key, self.pool.clone(), self.name.clone())
+            else {
+                return;
+            };
+            self.send(coordinator_message::Kind::Renewal(renewed)).await;
+        }
+    }
+
+    async fn send(&self, kind: coordinator_message::Kind) -> Option<()> {
+        self.sender.send(Ok(CoordinatorMessage { kind: Some(kind) })).await.ok()
+    }
+}

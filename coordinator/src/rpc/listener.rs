@@ -1,0 +1,124 @@
+//! Accepts TLS connections, and works out once for each who is on the other end.
+
+use std::io;
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::server::Connected;
+use tonic::{Request, Status};
+
+use crate::pki::Peer;
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// `accept` fails when file descriptors run out, and would fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub struct Caller {
+    pub address: IpAddr,
+    peer: Option<Arc<Peer>>,
+}
+
+impl Caller {
+    pub fn of<T>(request: &Request<T>) -> Result<&Self, Status> {
+        request.extensions().get().ok_or_else(|| Status::internal("the connection has no caller"))
+    }
+
+    pub fn certified(&self) -> Result<&Arc<Peer>, Status> {
+        let refusal = "this call needs a client certificate from this cluster's CA; enrol first, or use the secrets file";
+        self.peer.as_ref().ok_or_else(|| Status::unauthenticated(refusal))
+    }
+}
+
+pub struct Accepted {
+    stream: TlsStream<TcpStream>,
+    caller: Caller,
+}
+
+/// Handshakes run side by side, so a slow client holds up nobody.
+pub fn accept(
+    listener: TcpListener,
+    tls: Arc<rustls::ServerConfig>,
+) -> ReceiverStream<io::Result<Accepted>> {
+    let (ready, accepted) = mpsc::channel(64);
+    tokio::spawn(async move {
+        loop {
+            let next = tokio::select! {
+                next = listener.accept() => next,
+                () = ready.closed() => return,
+            };
+            match next {
+                Ok((tcp, from)) => {
+                    let (acceptor, ready, address) =
+                        (TlsAcceptor::from(tls.clone()), ready.clone(), from.ip().to_canonical());
+                    tokio::spawn(async move {
+                        match handshake(acceptor, tcp, address).await {
+                            Ok(accepted) => drop(ready.send(Ok(accepted)).await),
+                            // Port scans and health checks end up here.
+                            Err(error) => tracing::debug!("no TLS with {address}: {error}"),
+                        }
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    });
+    accepted.into()
+}
+
+async fn handshake(acceptor: TlsAcceptor, tcp: TcpStream, address: IpAddr) -> io::Result<Accepted> {
+    tcp.set_nodelay(true)?;
+    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await??;
+    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let peer =
+        certificate.and_then(|certificate| Peer::from_certificate(certificate)).map(Arc::new);
+    Ok(Accepted { stream, caller: Caller { address, peer } })
+}
+
+impl Connected for Accepted {
+    type ConnectInfo = Caller;
+
+    fn connect_info(&self) -> Caller {
+        self.caller.clone()
+    }
+}
+
+impl AsyncRead for Accepted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Accepted {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, buffer)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

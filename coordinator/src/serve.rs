@@ -1,0 +1,97 @@
+//! Puts a coordinator together and runs it.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::control::{Control, Keys, State};
+use crate::pki::{NODE_CERTIFICATE_LIFETIME, ServerIdentity};
+use crate::rpc;
+use crate::secrets::Secrets;
+use crate::store::Store;
+
+/// A fleet reconnects all at once. The kernel caps this at `net.core.somaxconn`.
+const BACKLOG: u32 = 4096;
+
+/// What a coordinator starts with.
+pub enum Credentials {
+    /// The first `apply` delivers the rest.
+    Identity(ServerIdentity),
+    Secrets(Secrets),
+}
+
+/// Listening, with its store loaded, and not yet answering.
+pub struct Coordinator {
+    listener: TcpListener,
+    identity: ServerIdentity,
+    state: State,
+    store: Store,
+    /// Of nodes' certificates, which are renewed at half-life.
+    pub certificate_lifetime: Duration,
+}
+
+impl Coordinator {
+    /// Must be called, and run, in a multi-threaded Tokio runtime.
+    pub fn open(
+        address: SocketAddr,
+        state_dir: &Path,
+        credentials: Credentials,
+    ) -> anyhow::Result<Self> {
+        let (identity, given) = match credentials {
+            Credentials::Identity(identity) => (identity, None),
+            Credentials::Secrets(secrets) => (secrets.server_identity()?, Some(secrets)),
+        };
+        let store = Store::open(state_dir)?;
+        let (secrets, stored) = store.load()?;
+        let keys = secrets
+            .or(given)
+            .map(|secrets| secrets.authority().map(|authority| Keys { secrets, authority }))
+            .transpose()?;
+        ensure!(
+            keys.as_ref().is_none_or(|keys| keys.authority.fingerprint() == identity.ca()),
+            "the store in {} belongs to a cluster with other secrets; use those, or another --state folder",
+            state_dir.display()
+        );
+        let listener = listen(address)
+            .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
+        Ok(Self {
+            listener,
+            identity,
+            state: State::new(keys, stored),
+            store,
+            certificate_lifetime: NODE_CERTIFICATE_LIFETIME,
+        })
+    }
+
+    pub fn address(&self) -> std::io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    /// Returns only on an error. Everything decided is durable already, so it may be dropped at any time.
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (control, control_loop) = Control::new(self.state, self.store);
+        tokio::select! {
+            ended = control_loop => Ok(ended?),
+            ended = rpc::serve(self.listener, self.identity.tls_config()?, control, self.certificate_lifetime) => Ok(ended?),
+        }
+    }
+}
+
+/// `[::]` means every address, also on a machine without IPv6.
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = match if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() } {
+        Err(_) if address.is_ipv6() && address.ip().is_unspecified() => {
+            return listen((Ipv4Addr::UNSPECIFIED, address.port()).into());
+        }
+        socket => socket?,
+    };
+    if address.is_ipv6() {
+        nix::sys::socket::setsockopt(&socket, nix::sys::socket::sockopt::Ipv6V6Only, &false)?;
+    }
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}

@@ -1,0 +1,160 @@
+//! The store only loads and commits. It keeps JSON records by kind and key.
+
+mod sqlite;
+
+use std::path::{Path, PathBuf};
+
+use muster_core::model::{Change, Stored};
+use serde::Serialize;
+
+use crate::secrets::Secrets;
+use sqlite::Database;
+
+const SECRETS: &str = "secrets";
+const APPLIED: &str = "applied";
+const CLUSTER: &str = "cluster";
+const NODE: &str = "node";
+const RETIRED: &str = "retired";
+
+#[derive(Debug, thiserror::Error)]
+#[error("the store in {}: {fault}", dir.display())]
+pub struct StoreError {
+    dir: PathBuf,
+    fault: Fault,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Fault {
+    #[error("{0}; name a writable folder with --state")]
+    Folder(#[from] std::io::Error),
+    #[error("another coordinator is using it; stop that one first")]
+    Locked,
+    #[error(
+        "its schema version {0} is newer than this muster, and it was left as it is; upgrade muster"
+    )]
+    Newer(u32),
+    #[error(
+        "{0}; if the disk is sound and has room, move the folder away and run `muster apply` to adopt the cluster again"
+    )]
+    Database(#[from] rusqlite::Error),
+    #[error(
+        "the {0} record is damaged, and was left as it is; move the folder away and run `muster apply` to adopt the cluster again"
+    )]
+    Record(String),
+}
+
+struct Record {
+    kind: String,
+    key: String,
+    /// `None` deletes.
+    body: Option<String>,
+}
+
+pub struct Store {
+    dir: PathBuf,
+    database: Database,
+}
+
+impl Store {
+    pub fn open(dir: &Path) -> Result<Self, StoreError> {
+        let database =
+            Database::open(dir).map_err(|fault| StoreError { dir: dir.to_owned(), fault })?;
+        Ok(Self { dir: dir.to_owned(), database })
+    }
+
+    pub fn load(&self) -> Result<(Option<Secrets>, Stored), StoreError> {
+        let (mut secrets, mut stored) = (None, Stored::default());
+        for Record { kind, key, body } in self.database.load().map_err(|fault| self.error(fault))? {
+            let body = body.unwrap_or_default();
+            // The parser's message is dropped because it can quote a secret.
+            let mut read = || {
+                match kind.as_str() {
+                    SECRETS => secrets = Some(Secrets::parse(&body).ok()?),
+                    APPLIED => stored.applied = Some(serde_json::from_str(&body).ok()?),
+                    CLUSTER => stored.cluster = serde_json::from_str(&body).ok()?,
+                    NODE => drop(
+                        stored.nodes.insert(key.parse().ok()?, serde_json::from_str(&body).ok()?),
+                    ),
+                    RETIRED => drop(
+                        stored.retired.insert(key.parse().ok()?, serde_json::from_str(&body).ok()?),
+                    ),
+                    _ => return None,
+                }
+                Some(())
+            };
+            read().ok_or_else(|| {
+                self.error(Fault::Record(format!("{kind} {key}").trim().to_owned()))
+            })?;
+        }
+        Ok((secrets, stored))
+    }
+
+    /// All or nothing, and on disk when it returns.
+    pub fn commit(
+        &mut self,
+        secrets: Option<&Secrets>,
+        changes: &[Change],
+    ) -> Result<(), StoreError> {
+        let changes = changes.iter().map(|change| match change {
+            Change::Applied(applied) => record(APPLIED, "", Some(applied)),
+            Change::Cluster(cluster) => record(CLUSTER, "", Some(cluster)),
+            Change::Node(name, node) => record(NODE, name, node.as_ref()),
+            Change::Retired(key, retired) => record(RETIRED, key, Some(retired)),
+        });
+        let records: Result<Vec<_>, _> = secrets
+            .map(|secrets| record(SECRETS, "", Some(secrets)))
+            .into_iter()
+            .chain(changes)
+            .collect();
+        records
+            .and_then(|records| self.database.commit(&records))
+            .map_err(|fault| self.error(fault))
+    }
+
+    fn error(&self, fault: Fault) -> StoreError {
+        StoreError { dir: self.dir.clone(), fault }
+    }
+}
+
+fn record(kind: &str, key: impl ToString, body: Option<&impl Serialize>) -> Result<Record, Fault> {
+    let body =
+        body.map(serde_json::to_string).transpose().map_err(|_| Fault::Record(kind.to_owned()))?;
+    Ok(Record { kind: kind.to_owned(), key: key.to_string(), body })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn a_store_is_private_and_has_one_user_at_a_time() {
+        let dir = tempfile::tempdir().unwrap();
+        let secrets = Secrets::generate().unwrap();
+        let mut store = Store::open(dir.path()).unwrap();
+        store.commit(Some(&secrets), &[]).unwrap();
+        assert!(matches!(Store::open(dir.path()).err().unwrap().fault, Fault::Locked));
+        for file in dir.path().read_dir().unwrap() {
+            assert_eq!(file.unwrap().metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        }
+        drop(store);
+        assert_eq!(Store::open(dir.path()).unwrap().load().unwrap().0, Some(secrets));
+    }
+
+    #[test]
+    fn a_newer_or_foreign_file_is_refused_untouched() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = dir.path().join("muster.db");
+        rusqlite::Connection::open(&file).unwrap().pragma_update(None, "user_version", 99).unwrap();
+        for (content, complaint) in [
+            (std::fs::read(&file).unwrap(), "version 99 is newer"),
+            (vec![b'x'; 4096], "not a database"),
+        ] {
+            std::fs::write(&file, &content).unwrap();
+            let error = Store::open(dir.path()).err().unwrap().to_string();
+            assert!(error.contains(complaint), "{error}");
+            assert_eq!(std::fs::read(&file).unwrap(), content);
+        }
+    }
+}
