@@ -87,7 +87,7 @@ impl<'a> Run<'a> {
     }
 
     async fn attempt(&mut self, step: &'a Step, failures: u32) -> Result<(), Failure> {
-        let Executor { host, journal, .. } = self.executor;
+        let Executor { host, journal, probes, .. } = self.executor;
         let secrets = steps::secrets(&self.plan.steps);
         let retried = |error: StepError| Failure { detail: error.describe(&secrets), retry: true };
         let retried_io = |error: FileError| retried(error.into());
@@ -123,6 +123,9 @@ impl<'a> Run<'a> {
             }
             Err(error) => return Err(retried(error)),
         };
+        if let Some(Action::File(file)) = &step.action {
+            probes.refresh_file(&file.path).await;
+        }
         let skipped = matches!(performed, Performed::Skipped);
         if skipped {
             self.skipped.push(step.name.clone());

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use muster_proto::v1::Probe;
+use muster_proto::v1::{Probe, check::Kind};
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::board::Board;
@@ -21,9 +21,11 @@ const MIN_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Probes {
     host: Host,
     board: Board,
-    running: Arc<Mutex<BTreeMap<String, (Arc<Sampler>, AbortHandle)>>>,
+    running: Arc<Mutex<BTreeMap<String, Running>>>,
     samples: Arc<AtomicU64>,
 }
+
+type Running = (Arc<Sampler>, AbortHandle);
 
 struct Sampler {
     probe: Probe,
@@ -62,13 +64,28 @@ impl Probes {
     /// When this returns, every value on the board was sampled after it was called. A task's
     /// result is published only then, so no report pairs it with a view from before it.
     pub async fn refresh(&self) {
+        self.refresh_those(|_| true).await;
+    }
+
+    /// The same for the probes of one file. A plan can be made from a file's content, so a value
+    /// from before the file was replaced could undo the change.
+    pub async fn refresh_file(&self, path: &str) {
+        let reads = |kind: &Kind| matches!(kind, Kind::Read(probed) | Kind::Exists(probed) if probed == path);
+        self.refresh_those(|probe| {
+            probe.check.iter().filter_map(|check| check.kind.as_ref()).any(reads)
+        })
+        .await;
+    }
+
+    async fn refresh_those(&self, wanted: impl Fn(&Probe) -> bool) {
         let mut sampled: Vec<Arc<Sampler>> = Vec::new();
         loop {
             let mut round = JoinSet::new();
             // Probes that were assigned during one round are caught by the next.
             for (sampler, _) in self.running.lock().unwrap_or_else(PoisonError::into_inner).values()
             {
-                if !sampled.iter().any(|done| Arc::ptr_eq(done, sampler)) {
+                if wanted(&sampler.probe) && !sampled.iter().any(|done| Arc::ptr_eq(done, sampler))
+                {
                     sampled.push(sampler.clone());
                     let (probes, sampler) = (self.clone(), sampler.clone());
                     round.spawn(async move { probes.sample(&sampler).await });

@@ -29,6 +29,8 @@ pub struct Target<'a> {
     pub endpoint: &'a Host,
     pub secrets: &'a JoinSecrets,
     pub ca: Option<&'a ClusterCa>,
+    /// The founder, or a member of its etcd.
+    pub etcd_peer: Option<IpAddr>,
     /// It holds the grant to found.
     pub founder: bool,
 }

@@ -156,7 +156,10 @@ impl Planner {
             }
             None => {
                 let unlisted = self.kube.last().is_some_and(|nodes| !nodes.contains_key(name));
-                unlisted || self.retired.values().any(|retired| retired.name == *name)
+                // One that is still joining has no Node yet, so its place must be taken as well.
+                let replaced = self.with_role(Role::ControlPlane).count()
+                    >= self.spec().expected(Role::ControlPlane) as usize;
+                (unlisted && replaced) || self.retired.values().any(|retired| retired.name == *name)
             }
         }
     }
@@ -196,6 +199,7 @@ impl Planner {
             endpoint: self.view.endpoint.as_ref().ok_or(no_endpoint)?,
             secrets: &self.secrets,
             ca: self.cluster.ca.as_ref(),
+            etcd_peer: self.view.etcd_peer,
             founder: self.cluster.founder.as_ref() == Some(it.name),
         })
     }

@@ -76,6 +76,7 @@ pub struct Planner {
 
     applicants: BTreeMap<Digest, Applicant>,
     view: View,
+    observer_since: Time,
     kube: Observation<BTreeMap<NodeName, KubeNode>>,
     /// Since when Kubernetes has been seen not to hear from each kubelet.
     silent_since: BTreeMap<NodeName, Time>,
@@ -125,6 +126,7 @@ impl Planner {
             infrastructure: BTreeSet::new(),
             applicants: BTreeMap::new(),
             view: View::default(),
+            observer_since: now,
             kube: Observation::UNKNOWN,
             silent_since: BTreeMap::new(),
             chore_failure: None,

@@ -90,13 +90,15 @@ impl Node {
 
     /// The tasks that it says it is running, with their ids. Some may be from a store that was lost.
     pub fn running_tasks(&self) -> impl Iterator<Item = (&String, &Progress)> {
-        let tasks = self.report().into_iter().flat_map(|report| &report.tasks);
-        tasks
-            .filter_map(|(id, task)| Some((id, task.progress.as_ref()?)))
-            .filter(|(_, progress)| matches!(progress.state(), State::Running | State::Waiting))
+        self.report().into_iter().flat_map(running_tasks)
     }
 
     pub fn address_text(&self) -> String {
         self.record.address.map(|address| address.to_string()).unwrap_or_default()
     }
+}
+
+pub fn running_tasks(report: &Report) -> impl Iterator<Item = (&String, &Progress)> {
+    let tasks = report.tasks.iter().filter_map(|(id, task)| Some((id, task.progress.as_ref()?)));
+    tasks.filter(|(_, progress)| matches!(progress.state(), State::Running | State::Waiting))
 }

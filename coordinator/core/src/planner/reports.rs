@@ -7,7 +7,7 @@ use muster_proto::v1::progress::State;
 use muster_proto::v1::{Hello, Report};
 use muster_proto::{Digest, NodeName};
 
-use super::node::{Link, Planned};
+use super::node::{Link, Planned, running_tasks};
 use super::{Planner, Refusal};
 use crate::distro::{ETCD_PROBE, NODES_PROBE};
 use crate::model::{
@@ -82,6 +82,9 @@ impl Planner {
         let observes = self.view.observer.as_ref() == Some(name) && is_new(NODES_PROBE);
         let kube_nodes = lifecycle.filter(|_| observes).and_then(|distro| distro.nodes(probes));
         let first = link.report.is_none();
+        if link.report.as_ref().is_none_or(|last| !is_mere_heartbeat(last, &report)) {
+            self.dirty.insert(name.clone());
+        }
 
         if let Some(nodes) = kube_nodes {
             self.observe_nodes(nodes, now);
@@ -91,7 +94,7 @@ impl Planner {
             self.drop_stale_task(name, &report, now);
         }
         self.take_results(name, &report, now);
-        self.note_seen(name, &membership);
+        self.note_seen(name, &report, &membership);
         if let Some(link) = self.nodes.get_mut(name).and_then(|node| node.link.as_mut()) {
             if let Some(members) = etcd_members {
                 link.etcd_members =
@@ -99,15 +102,22 @@ impl Planner {
             }
             (link.membership, link.report) = (membership, Some(report));
         }
-        self.dirty.insert(name.clone());
     }
 
-    fn note_seen(&mut self, name: &NodeName, membership: &Result<Membership, String>) {
+    fn note_seen(
+        &mut self,
+        name: &NodeName,
+        report: &Report,
+        membership: &Result<Membership, String>,
+    ) {
+        let working = running_tasks(report).next().is_some();
         let seen = match *membership {
             Ok(Membership::Member { ca } | Membership::Joining { ca: Some(ca) }) => Seen::In(ca),
             Ok(Membership::Founding { ca: Some(ca), .. }) if self.identity() == Some(ca) => {
                 Seen::In(ca)
             }
+            // It may be joining on a lost store's word, and go on with that after it is cut off.
+            Ok(Membership::Blank) if working => return,
             Ok(Membership::Blank | Membership::Founding { .. }) => Seen::Outside,
             Ok(Membership::Unknown | Membership::Joining { ca: None }) | Err(_) => return,
         };
@@ -230,4 +240,12 @@ impl Planner {
             self.cluster.server_credential = Some(credential.clone());
         }
     }
+}
+
+/// Servers report several times a second, mostly with nothing that their assignment depends on.
+fn is_mere_heartbeat(last: &Report, new: &Report) -> bool {
+    let steady = |(name, _): &(&String, _)| ![ETCD_PROBE, NODES_PROBE].contains(&name.as_str());
+    let Report { facts, plan, journal, tasks, probes } = new;
+    (facts, plan, journal, tasks) == (&last.facts, &last.plan, &last.journal, &last.tasks)
+        && probes.iter().filter(steady).eq(last.probes.iter().filter(steady))
 }

@@ -139,10 +139,9 @@ impl Planner {
             _ if short.is_empty() && self.spec().starts_kubernetes() => {
                 (Phase::Ready, String::new())
             }
-            _ if short.is_empty() => (
-                Phase::Configured,
-                "the machines are configured; this spec starts no Kubernetes".to_owned(),
-            ),
+            _ if short.is_empty() => {
+                (Phase::Configured, "this spec starts no Kubernetes".to_owned())
+            }
             Some(failed) => (Phase::Failed, about(failed)),
             None => (
                 Phase::Waiting,

@@ -1,5 +1,6 @@
 //! The cluster-level view, made from the servers and load balancers alone.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use muster_proto::{Digest, Host, NodeName};
@@ -13,6 +14,8 @@ use crate::spec::Role;
 
 /// How long the cluster is watched closely after anything has happened.
 const EAGER_FOR: Duration = Duration::from_secs(120);
+/// How long an observer keeps the job though it cannot list the nodes, so that its error is seen.
+const OBSERVER_TRIAL: Duration = Duration::from_secs(20);
 
 #[derive(Default, PartialEq)]
 pub struct View {
@@ -24,6 +27,7 @@ pub struct View {
     /// The server that lists the nodes and runs the chores.
     pub observer: Option<NodeName>,
     pub backends: Backends,
+    pub etcd_peer: Option<IpAddr>,
     pub pace: Pace,
 }
 
@@ -45,6 +49,7 @@ impl Planner {
                 .filter(|it| self.is_backend(*it))
                 .filter_map(|it| Some((it.name.clone(), it.node.record.address?)))
                 .collect(),
+            etcd_peer: self.etcd_peer(),
             pace: if self.last_activity.is_within(EAGER_FOR, now) {
                 Pace::Eager
             } else {
@@ -58,7 +63,9 @@ impl Planner {
             self.dirty.extend(self.nodes.keys().cloned());
         }
         self.touch_infrastructure();
-        self.wake_blocked |= view.observer != self.view.observer;
+        if view.observer != self.view.observer {
+            (self.observer_since, self.wake_blocked) = (now, true);
+        }
         self.view = view;
     }
 
@@ -71,6 +78,13 @@ impl Planner {
         })
     }
 
+    fn etcd_peer(&self) -> Option<IpAddr> {
+        let has_data = |it: &Enrolled| {
+            self.cluster.founder.as_ref() == Some(it.name) || self.is_seen_in_cluster(it.node)
+        };
+        self.with_role(Role::Etcd).filter(has_data).find_map(|it| it.node.record.address)
+    }
+
     /// Stays with one server while that serves, since each change costs a gap in the view.
     fn observer(&self, now: Time) -> Option<NodeName> {
         self.lifecycle()?;
@@ -78,8 +92,11 @@ impl Planner {
             it.node.is_member_of(self.identity()) && it.node.probes().is_serving(probe::API)
         };
         let mut able: Vec<_> = self.with_role(Role::ControlPlane).filter(serves).collect();
+        let on_trial = self.observer_since.is_within(OBSERVER_TRIAL, now);
         let lists = |it: &Enrolled| {
-            self.kube.fresh(now).is_some() || it.node.probes().first_error(&[NODES_PROBE]).is_none()
+            on_trial
+                || self.kube.fresh(now).is_some()
+                || it.node.probes().first_error(&[NODES_PROBE]).is_none()
         };
         if let Some(current) =
             able.iter().position(|it| Some(it.name) == self.view.observer.as_ref())

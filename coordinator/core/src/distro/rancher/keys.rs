@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::Rancher;
-use crate::distro::config_layers;
+use crate::distro::{comma_separated, config_layers};
 use crate::spec::{Problem, Role, Spec};
 
 /// Keys that muster sets, and what to use instead.
@@ -122,7 +122,17 @@ pub fn check(distro: &Rancher, spec: &Spec) -> Vec<Problem> {
             let message = if let Some((_, instead)) =
                 OWNED.iter().find(|(owned, _)| *owned == plain(key))
             {
-                format!("muster sets or forbids this key: {instead}")
+                let ranges = [
+                    ("cluster-cidr", &spec.kubernetes.pod_cidrs),
+                    ("service-cidr", &spec.kubernetes.service_cidrs),
+                ];
+                match ranges.into_iter().find(|(owned, _)| *owned == plain(key)) {
+                    Some((_, ranges)) => format!(
+                        "this is {value} and the cluster has {}: {instead}",
+                        comma_separated(ranges)
+                    ),
+                    None => format!("muster sets or forbids this key: {instead}"),
+                }
             } else if value.is_object()
                 || value.as_array().is_some_and(|items| items.iter().any(nested))
             {

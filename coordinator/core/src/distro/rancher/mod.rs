@@ -2,6 +2,7 @@
 
 mod keys;
 
+use muster_proto::Host;
 use muster_proto::v1::{HttpRequest, Impact, Probe, Step, Text, check::Kind};
 use serde_json::{Value, json};
 
@@ -94,9 +95,16 @@ impl Rancher {
         } else {
             json!({"token": agent_token.expose()})
         };
+        // The endpoint leads to control-plane nodes, so one without etcd cannot start from it.
+        let peer = target
+            .etcd_peer
+            .filter(|_| target.pool.is_server() && !target.pool.has(Role::Etcd))
+            .map(Host::Ip);
         if !target.founder {
-            config["server"] =
-                json!(format!("https://{}", target.endpoint.with_port(self.join_port)));
+            config["server"] = json!(format!(
+                "https://{}",
+                peer.as_ref().unwrap_or(target.endpoint).with_port(self.join_port)
+            ));
         } else if self.needs_cluster_init {
             config["cluster-init"] = json!(true);
         }

@@ -1,0 +1,9 @@
+//! The planner and the real kubeadm distro, driven by simulated machines, and the spec's rules.
+
+#![allow(clippy::unwrap_used, reason = "a panic is the failure")]
+
+mod random;
+mod rendering;
+mod scenarios;
+mod sim;
+mod spec;
