@@ -1,0 +1,131 @@
+//! The command line's contract: files, exit codes, JSON, and the demo.
+
+use std::process::Stdio;
+
+use muster_core::spec::Spec;
+use muster_tests::loopback::Site;
+use muster_tests::programs::{Background, Ran, repository};
+
+use crate::{bare_spec, mode};
+
+#[test]
+fn init_writes_what_is_missing_and_overwrites_nothing() {
+    let site = Site::offline("mine");
+    let secrets = site.read("muster.secrets");
+    assert_eq!(
+        (site.read("cluster.yaml").as_str(), mode(&site.path("muster.secrets"))),
+        ("mine", 0o600)
+    );
+    site.muster(&["init"]).fails(1, "never overwritten");
+    std::fs::remove_file(site.path("cluster.yaml")).unwrap();
+    site.muster(&["init"]).ok();
+    site.muster(&["check"]).ok();
+    assert_eq!(site.read("muster.secrets"), secrets);
+}
+
+#[test]
+fn bad_usage_and_bad_specs_exit_with_2_and_make_no_secrets() {
+    let site = Site::offline(&bare_spec("{cuont: 1}"));
+    site.muster(&["check"])
+        .fails(2, "cluster.yaml:5: pools.nodes.cuont: unknown key; did you mean `count`?");
+    site.muster(&["check", "missing.yaml"]).fails(2, "cannot read missing.yaml");
+    site.muster(&["status"]).fails(2, "MUSTER_COORDINATOR");
+    site.muster(&["user-data", "nodes"]).fails(2, "--coordinator");
+    site.muster(&["token", "nodes", "--secrets", "absent"]).fails(2, "`muster init` makes one");
+    assert!(!site.path("absent").exists());
+}
+
+#[test]
+fn apply_waits_for_the_coordinator_and_reads_standard_input() {
+    let mut site = Site::serving(&bare_spec("{}"));
+    site.stop();
+    site.muster(&["status"]).fails(1, "cannot connect");
+    site.muster(&["apply", "--timeout", "1s"])
+        .fails(1, "timed out after 1s: waiting for the coordinator");
+    let spec = std::fs::File::open(site.path("cluster.yaml")).unwrap();
+    let apply = Background::start(
+        site.command("muster")
+            .args(["apply", "-", "--set", "pools.nodes.count=0"])
+            .stdin(spec)
+            .stdout(Stdio::null()),
+        site.path("apply.log"),
+    );
+    apply.says("waiting for the coordinator");
+    site.serve(&[]);
+    site.wait();
+    assert_eq!(site.status()["cluster"]["generation"], 2);
+}
+
+#[test]
+fn wait_says_what_is_missing_when_it_times_out_and_status_has_its_documented_fields() {
+    let site = Site::serving(&bare_spec("{count: 2}"));
+    let _agent = site.agent("n1", "nodes", 9);
+    let node = site.node("n1", "configured", "");
+    site.muster(&["wait", "--timeout", "1s"]).fails(1, "pool nodes has 1 of 2 machines enrolled");
+    assert_eq!(
+        (&node["pool"], &node["address"], &node["online"]),
+        (&"nodes".into(), &"127.0.0.9".into(), &true.into())
+    );
+    assert_eq!(
+        site.status()["pools"][0],
+        serde_json::json!({"name": "nodes", "roles": [], "expected": 2, "enrolled": 1, "ready": 1})
+    );
+}
+
+#[test]
+fn the_demo_configures_six_nodes_and_every_path_that_it_names_exists() {
+    let site = Site::offline("");
+    let said = site.muster(&["demo", "--dir", "demo"]).ok();
+    assert!(said.contains("No Kubernetes is started") && said.contains("simulated"), "{said}");
+    assert_eq!(
+        said.lines().filter(|line| line.contains("yes     configured")).count(),
+        6,
+        "{said}"
+    );
+    let paths: Vec<_> = said.split_whitespace().filter(|word| word.contains("/etc/")).collect();
+    assert!(
+        paths.len() > 3 && paths.iter().all(|path| site.path("demo").join(path).exists()),
+        "{said}"
+    );
+    assert!(
+        !site
+            .read("demo/head-0/etc/rancher/rke2/config.yaml.d/40-muster-join.yaml")
+            .contains("server:")
+    );
+}
+
+#[test]
+fn every_example_is_valid() {
+    let site = Site::offline("");
+    let examples = repository()
+        .join("examples")
+        .read_dir()
+        .unwrap()
+        .map(|example| example.unwrap().path().join("cluster.yaml"));
+    for spec in examples.chain([repository().join("tests/lab/cluster.yaml")]) {
+        let ran = Ran::of(site.command("muster").arg("check").arg(&spec));
+        assert!(ran.code == Some(0) && ran.stderr.is_empty(), "{spec:?}: {ran:?}");
+    }
+}
+
+#[test]
+fn the_spec_reference_names_every_key() {
+    fn keys(schema: &serde_json::Value, found: &mut Vec<String>) {
+        for (name, value) in schema.as_object().into_iter().flatten() {
+            found.extend(
+                value
+                    .as_object()
+                    .filter(|_| name == "properties")
+                    .into_iter()
+                    .flat_map(|properties| properties.keys().cloned()),
+            );
+            keys(value, found);
+        }
+    }
+    let (reference, mut found) =
+        (std::fs::read_to_string(repository().join("docs/spec.md")).unwrap(), Vec::new());
+    keys(&Spec::json_schema(), &mut found);
+    assert!(found.len() > 20);
+    found.retain(|key| !reference.contains(&format!("`{key}`")));
+    assert_eq!(found, [""; 0]);
+}

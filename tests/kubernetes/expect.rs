@@ -1,0 +1,82 @@
+//! What a working cluster looks like, asked of Kubernetes and etcd and not of muster.
+
+use muster_tests::lab::{LIMIT, Lab, Machine};
+use muster_tests::until;
+use serde_json::{Value, json};
+
+pub fn get(lab: &Lab, what: &[&str]) -> Value {
+    serde_json::from_str(&lab.kubectl(&[&["get", "-o", "json"], what].concat()).ok()).unwrap()
+}
+
+/// At once: `muster wait` has just said so.
+pub fn ready_nodes(lab: &Lab, machines: &[Machine]) {
+    let table = lab.kubectl(&["get", "nodes", "--no-headers"]).ok();
+    println!("{table}");
+    let found: Vec<Vec<_>> =
+        table.lines().map(|row| row.split_whitespace().take(2).collect()).collect();
+    assert_eq!(
+        found,
+        machines.iter().map(|machine| vec![machine.name, "Ready"]).collect::<Vec<_>>()
+    );
+}
+
+pub fn etcd_voters(lab: &Lab, servers: &[Machine]) {
+    let pki = "/etc/kubernetes/pki/etcd";
+    let list = format!(
+        "etcdctl --cacert {pki}/ca.crt --cert {pki}/peer.crt --key {pki}/peer.key --endpoints https://127.0.0.1:2379 member list"
+    );
+    let table = lab.on(servers[0], &list).ok();
+    println!("{table}");
+    let mut found: Vec<_> = table
+        .lines()
+        .map(|row| row.split(", ").collect::<Vec<_>>())
+        .map(|row| (row[2], row[1], row[5]))
+        .collect();
+    found.sort_unstable();
+    assert_eq!(
+        found,
+        servers.iter().map(|server| (server.name, "started", "false")).collect::<Vec<_>>(),
+        "name, state, learner"
+    );
+}
+
+pub fn a_pod_runs(lab: &Lab, name: &str) {
+    let container = json!({"name": name, "image": "localhost/busybox:lab", "imagePullPolicy": "Never", "command": ["sh", "-c", "echo hello; exec sleep 3600"]});
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": {"containers": [container]}});
+    std::fs::write(lab.file("pod.json"), pod.to_string()).unwrap();
+    // A new cluster takes a moment to make the default service account.
+    until(LIMIT, || lab.kubectl(&["apply", "-f", "pod.json"]).result());
+    until(LIMIT, || {
+        lab.kubectl(&["logs", name])
+            .result()
+            .and_then(|log| if log == "hello\n" { Ok(()) } else { Err(log) })
+    });
+    println!("{}", lab.kubectl(&["get", "pod", name, "-o", "wide"]).ok());
+}
+
+/// Every one of these machines has the same Kubernetes CA, whose hash is returned.
+pub fn one_cluster(lab: &Lab, machines: &[Machine]) -> String {
+    let mut hashes: Vec<_> = machines
+        .iter()
+        .map(|machine| lab.on(*machine, "sha256sum </etc/kubernetes/pki/ca.crt").ok())
+        .collect();
+    hashes.dedup();
+    assert_eq!(hashes.len(), 1, "{hashes:?}");
+    hashes.remove(0)
+}
+
+pub fn backends(lab: &Lab, balancer: Machine, servers: &[Machine]) {
+    let lines = lab.on(balancer, "grep '^ *server ' /etc/haproxy/haproxy.cfg").ok();
+    let expected: String = servers
+        .iter()
+        .map(|server| format!("    server {} {}:6443\n", server.name, server.address))
+        .collect();
+    assert_eq!(lines, expected);
+}
+
+pub fn haproxy_reloads(lab: &Lab, balancer: Machine) -> usize {
+    lab.journal(balancer.name, &["-u", "haproxy", "-o", "cat"])
+        .lines()
+        .filter(|line| line.starts_with("Reloaded"))
+        .count()
+}

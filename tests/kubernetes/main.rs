@@ -1,0 +1,30 @@
+//! Real Kubernetes, formed from user-data on the lab's machines. Run these with `make lab`.
+
+#![allow(clippy::unwrap_used, reason = "a panic is the failure")]
+
+mod expect;
+mod formation;
+mod recovery;
+
+use muster_tests::lab::{COORDINATOR, Machine};
+
+const fn machine(name: &'static str, pool: &'static str, address: &'static str) -> Machine {
+    Machine { name, pool, address }
+}
+
+const LB: Machine = machine("lb", "lb", COORDINATOR);
+const HEADS: [Machine; 3] = [
+    machine("head-0", "heads", "10.77.0.20"),
+    machine("head-1", "heads", "10.77.0.21"),
+    machine("head-2", "heads", "10.77.0.22"),
+];
+const WORKERS: [Machine; 2] =
+    [machine("worker-0", "workers", "10.77.0.30"), machine("worker-1", "workers", "10.77.0.31")];
+
+fn nodes() -> Vec<Machine> {
+    [&HEADS[..], &WORKERS].concat()
+}
+
+fn everything() -> Vec<Machine> {
+    [vec![LB], nodes()].concat()
+}

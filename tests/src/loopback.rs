@@ -1,0 +1,123 @@
+//! A coordinator and agents as real processes on loopback, each agent under a `--root` folder.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::programs::{self, Background, Ran};
+use crate::{find_node, until};
+
+/// Generous: tests end as soon as their condition holds.
+pub const LIMIT: Duration = Duration::from_secs(60);
+
+/// An operator's folder, after `muster init`.
+pub struct Site {
+    dir: tempfile::TempDir,
+    coordinator: Option<Background>,
+    pub address: String,
+}
+
+impl Site {
+    pub fn offline(spec: &str) -> Self {
+        let site = Self {
+            dir: tempfile::tempdir().unwrap(),
+            coordinator: None,
+            address: "127.0.0.1:0".to_owned(),
+        };
+        site.write("cluster.yaml", spec);
+        site.muster(&["init"]).ok();
+        site
+    }
+
+    /// With a coordinator that has been given the spec.
+    pub fn serving(spec: &str) -> Self {
+        let mut site = Self::offline(spec);
+        site.serve(&[]);
+        site.muster(&["apply"]).ok();
+        site
+    }
+
+    /// Starts the coordinator, on the same port as before if there was one.
+    pub fn serve(&mut self, args: &[&str]) {
+        self.stop();
+        let mut command = self.command("muster");
+        let coordinator = Background::start(
+            command.args(["serve", "--state", "state", "--listen", &self.address]).args(args),
+            self.path("coordinator.log"),
+        );
+        self.address = coordinator.says("listening on").rsplit(' ').next().unwrap().to_owned();
+        self.coordinator = Some(coordinator);
+    }
+
+    /// With `kill -9`.
+    pub fn stop(&mut self) {
+        self.coordinator = None;
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: &str) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = programs::command(programs::path(program), self.dir.path());
+        if !self.address.ends_with(":0") {
+            command.env("MUSTER_COORDINATOR", &self.address);
+        }
+        command
+    }
+
+    pub fn muster(&self, args: &[&str]) -> Ran {
+        Ran::of(self.command("muster").args(args))
+    }
+
+    pub fn token(&self, pool: &str) -> String {
+        self.muster(&["token", pool]).ok()
+    }
+
+    /// An agent under the folder `name`, at 127.0.0.`host`.
+    pub fn agent(&self, name: &str, pool: &str, host: u8) -> Background {
+        self.agent_in(name, name, &self.token(pool), host)
+    }
+
+    pub fn agent_in(&self, root: &str, name: &str, token: &str, host: u8) -> Background {
+        self.write(&format!("{root}/etc/muster/token"), token);
+        let mut command = self.command("muster-agent");
+        command.args([
+            "run",
+            "--root",
+            root,
+            "--name",
+            name,
+            "--coordinator",
+            &self.address,
+            "--address",
+            &format!("127.0.0.{host}"),
+        ]);
+        Background::start(&mut command, self.path(format!("{root}.log")))
+    }
+
+    pub fn wait(&self) {
+        self.muster(&["wait", "--timeout", "60s"]).ok();
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.muster(&["status", "-o", "json"]).ok()).unwrap()
+    }
+
+    /// Waits for a node to be in this phase, with these words in its reason.
+    pub fn node(&self, name: &str, phase: &str, words: &str) -> Value {
+        until(LIMIT, || find_node(&self.status(), name, phase, words))
+    }
+}
