@@ -54,14 +54,11 @@ impl Lab {
         )
         .unwrap();
 
-        // The lab lasts as long as this pipe, so it goes even if the test is killed.
-        let mut holder = Command::new(script())
-            .arg("hold")
-            .arg(&lab)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        // The lab lasts as long as this pipe, so it and its folder go even if the test is killed.
+        let hold = r#"trap : INT TERM HUP; "$0" hold "$1/lab"; rm -rf "$1""#;
+        let mut holder = Command::new("sh");
+        holder.args(["-c", hold]).arg(script()).arg(dir.path());
+        let mut holder = holder.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let mut line = String::new();
         BufReader::new(holder.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let lab = Self { dir, holder, kubectl };
