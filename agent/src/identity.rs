@@ -19,6 +19,8 @@ struct Stored {
     key: Secret,
     machine: MachineIds,
     enrolment: Option<Enrolment>,
+    /// In the coordinator's words. One that has lost its store would let this key in again.
+    removed: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -49,7 +51,8 @@ impl NodeKey {
                 let key = Secret::new(
                     rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519)?.serialize_pem(),
                 );
-                let stored = Stored { key, machine: machine.clone(), enrolment: None };
+                let stored =
+                    Stored { key, machine: machine.clone(), enrolment: None, removed: None };
                 state_file::save(host, FILE, &stored).await?;
                 stored
             }
@@ -68,6 +71,18 @@ impl NodeKey {
 
     pub fn enrolment(&self) -> Option<&Enrolment> {
         self.stored.enrolment.as_ref()
+    }
+
+    pub fn removal(&self) -> Option<&String> {
+        self.stored.removed.as_ref()
+    }
+
+    pub async fn note_removal(&mut self, host: &Host, words: &str) -> Result<(), FileError> {
+        if self.stored.removed.replace(words.to_owned()).is_some() {
+            Ok(())
+        } else {
+            state_file::save(host, FILE, &self.stored).await
+        }
     }
 
     pub fn certificate_request(&self) -> Result<Vec<u8>, rcgen::Error> {

@@ -22,8 +22,8 @@ pub enum StateError {
         "{0} is damaged and was left as it is; restore it, or delete it to enrol as a new machine"
     )]
     Damaged(String),
-    #[error("another muster-agent is using {STATE_DIR}; stop it first")]
-    Locked,
+    #[error("another muster-agent is using {}; stop it first", .0.display())]
+    Locked(std::path::PathBuf),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +40,7 @@ pub fn lock(host: &Host) -> Result<File, StateError> {
     let file = File::open(&dir).map_err(error)?;
     match file.try_lock() {
         Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(StateError::Locked),
+        Err(TryLockError::WouldBlock) => Err(StateError::Locked(dir.clone())),
         Err(TryLockError::Error(cause)) => Err(error(cause).into()),
     }
 }

@@ -63,7 +63,7 @@ fn describe(link: &LinkState, report: &Report) -> String {
 
 pub fn read(host: &Host) -> anyhow::Result<String> {
     match state_file::lock(host) {
-        Err(StateError::Locked) => {
+        Err(StateError::Locked(_)) => {
             host.read(STATUS_FILE)?.context("the agent is starting; ask again")
         }
         Err(error) => Err(anyhow::Error::new(error).context("run this as root")),

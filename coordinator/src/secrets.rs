@@ -26,8 +26,10 @@ pub struct Secrets {
 #[derive(Debug, thiserror::Error)]
 pub enum SecretsError {
     #[error(
-        "cannot be read: {0}; `muster init` makes one, and --secrets or MUSTER_SECRETS names another"
+        "does not exist; name the cluster's with --secrets or MUSTER_SECRETS, or for a new cluster run `muster init`"
     )]
+    Missing,
+    #[error("cannot be read: {0}")]
     Read(std::io::Error),
     #[error("has format {0}, which is newer than this muster; upgrade muster")]
     Newer(u32),
@@ -49,7 +51,13 @@ impl Secrets {
     }
 
     pub fn read(path: &Path) -> Result<Self, SecretsError> {
-        Self::parse(&std::fs::read_to_string(path).map_err(SecretsError::Read)?)
+        match std::fs::read_to_string(path) {
+            Ok(text) => Self::parse(&text),
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => {
+                Err(SecretsError::Missing)
+            }
+            Err(cause) => Err(SecretsError::Read(cause)),
+        }
     }
 
     pub fn parse(text: &str) -> Result<Self, SecretsError> {

@@ -28,6 +28,8 @@ impl Host {
 pub enum BadAddress {
     #[error("{0:?} is not a DNS name or an IP address: write it without a scheme, port or path")]
     Host(String),
+    #[error("{0} is for listening, and reaches no machine: give a real address")]
+    Unspecified(IpAddr),
     #[error(
         "{0:?} is not a coordinator's address: write HOST or HOST:PORT, with IPv6 as [ADDRESS]:PORT"
     )]
@@ -39,8 +41,12 @@ impl FromStr for Host {
 
     fn from_str(text: &str) -> Result<Self, BadAddress> {
         let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-        if let Ok(ip) = bare.parse() {
-            return Ok(Self::Ip(ip));
+        if let Ok(ip) = bare.parse::<IpAddr>() {
+            return if ip.is_unspecified() {
+                Err(BadAddress::Unspecified(ip))
+            } else {
+                Ok(Self::Ip(ip))
+            };
         }
         let name = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
         // No top-level domain is a number, so "10.0.0.256" is a typing error and not a name.

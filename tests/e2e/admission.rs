@@ -36,13 +36,14 @@ fn a_second_machine_with_a_name_is_held_and_both_addresses_are_shown() {
         .fails(1, "muster node remove n1");
 
     site.muster(&["node", "remove", "n1", "--address", "127.0.0.3"]).ok();
-    site.muster(&["node", "remove", "n1"]).ok();
+    site.muster(&["node", "remove", "n1"]).fails(1, "pick one with --address");
+    site.muster(&["node", "remove", "n1", "--address", "127.0.0.1"]).ok();
     first.says("was removed or replaced");
     assert_eq!(site.node("n1", "configured", "")["address"], "127.0.0.2");
 }
 
 #[test]
-fn a_removed_machine_stays_out_also_after_both_ends_restart() {
+fn a_removed_machine_stays_out_whichever_end_forgets() {
     let mut site = Site::serving(&bare_spec("{}"));
     let agent = site.agent("n1", "nodes", 1);
     site.wait();
@@ -50,6 +51,15 @@ fn a_removed_machine_stays_out_also_after_both_ends_restart() {
     agent.says("was removed or replaced");
     drop(agent);
     site.serve(&[]);
+    // The coordinator remembers, should the machine not.
+    let identity = "n1/var/lib/muster-agent/identity.json";
+    let mut forgetful: serde_json::Value = serde_json::from_str(&site.read(identity)).unwrap();
+    forgetful["removed"].take().as_str().unwrap();
+    site.write(identity, &forgetful.to_string());
+    site.agent("n1", "nodes", 1).says("was removed or replaced");
+
+    // And the machine remembers, should the coordinator not.
+    site.lose_store(&[]);
     site.agent("n1", "nodes", 1).says("was removed or replaced");
     site.muster(&["node", "retry", "n1"]).fails(1, "there is no node n1");
 }
@@ -89,10 +99,7 @@ fn a_coordinator_with_only_its_identity_waits_for_apply_and_then_needs_no_operat
     assert!(site.muster(&["apply"]).ok().contains("was applied already"));
 
     // Its certificate shows a new store that the node had been approved.
-    site.stop();
-    std::fs::remove_dir_all(site.path("state")).unwrap();
-    site.serve(&serve);
-    site.muster(&["apply"]).ok();
+    site.lose_store(&serve);
     site.wait();
 }
 

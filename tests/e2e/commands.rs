@@ -20,6 +20,7 @@ fn init_writes_what_is_missing_and_overwrites_nothing() {
     std::fs::remove_file(site.path("cluster.yaml")).unwrap();
     site.muster(&["init"]).ok();
     site.muster(&["check"]).ok();
+    site.muster(&["token", "haeds"]).fails(0, "no pool `haeds`; did you mean `heads`?");
     assert_eq!(site.read("muster.secrets"), secrets);
 }
 
@@ -31,7 +32,8 @@ fn bad_usage_and_bad_specs_exit_with_2_and_make_no_secrets() {
     site.muster(&["check", "missing.yaml"]).fails(2, "cannot read missing.yaml");
     site.muster(&["status"]).fails(2, "MUSTER_COORDINATOR");
     site.muster(&["user-data", "nodes"]).fails(2, "--coordinator");
-    site.muster(&["token", "nodes", "--secrets", "absent"]).fails(2, "`muster init` makes one");
+    site.muster(&["token", "nodes", "--secrets", "absent"])
+        .fails(2, "for a new cluster run `muster init`");
     assert!(!site.path("absent").exists());
 }
 
@@ -54,6 +56,7 @@ fn apply_waits_for_the_coordinator_and_reads_standard_input() {
     site.serve(&[]);
     site.wait();
     assert_eq!(site.status()["cluster"]["generation"], 2);
+    assert!(site.muster(&["apply"]).ok().contains("It changes pools.nodes.count."));
 }
 
 #[test]

@@ -70,6 +70,28 @@ fn rke2_has_one_founder_and_workers_never_see_the_server_token() {
 }
 
 #[test]
+fn rke2s_founder_is_named_and_stays_the_founder_when_the_store_is_lost() {
+    let mut site = Site::serving(SPEC);
+    let _first = [site.agent("lb", "lb", 10), site.agent("head-9", "heads", 29)];
+    site.muster(&["apply", "--found"]).ok();
+    site.node("head-9", "configured", "it is the founder");
+    let _later = [
+        site.agent("head-0", "heads", 20),
+        site.agent("head-1", "heads", 21),
+        site.agent("gpu-0", "gpu", 30),
+    ];
+    site.wait();
+    let file = site.path(rke2_file("head-9", "40-muster-join.yaml"));
+    let written = || file.metadata().unwrap().modified().unwrap();
+    let before = written();
+    site.lose_store(&[]);
+    site.wait();
+    assert_eq!(site.status()["cluster"]["founder"], "head-9");
+    assert_eq!(written(), before);
+    assert!(join_config(&site, "head-0")["server"].is_string());
+}
+
+#[test]
 fn haproxy_keeps_its_backends_when_the_store_is_lost_and_drops_a_removed_one() {
     let mut site = Site::serving(SPEC);
     let mut agents = boot(&site);
@@ -83,10 +105,7 @@ fn haproxy_keeps_its_backends_when_the_store_is_lost_and_drops_a_removed_one() {
 
     let _balancer = agents.pop();
     drop(agents);
-    site.stop();
-    std::fs::remove_dir_all(site.path("state")).unwrap();
-    site.serve(&[]);
-    site.muster(&["apply"]).ok();
+    site.lose_store(&[]);
     site.node("lb", "configured", "");
     assert_eq!(site.read(HAPROXY), config);
 
@@ -120,9 +139,9 @@ fn a_step_that_cannot_succeed_fails_wait_with_its_cause() {
     let _agent = site.agent("lb", "lb", 10);
     site.node("lb", "waiting", "/etc/haproxy/haproxy.cfg: Not a directory");
     std::fs::remove_file(site.path("lb/etc/haproxy")).unwrap();
-    site.write("head/etc/rancher", "a file where a folder should be");
+    site.write("head/etc/rancher/rke2/config.yaml.d", "a file where a folder should be");
     let _head = site.agent("head", "heads", 20);
-    site.muster(&["wait"]).fails(
+    site.muster(&["wait", "--timeout", "60s"]).fails(
         1,
         "head: file:/etc/rancher/rke2/config.yaml.d/40-muster-join.yaml failed: cannot write",
     );

@@ -51,6 +51,14 @@ impl Site {
         self.coordinator = Some(coordinator);
     }
 
+    /// Starts a coordinator with an empty store in this one's place, and applies the spec.
+    pub fn lose_store(&mut self, args: &[&str]) {
+        self.stop();
+        std::fs::remove_dir_all(self.path("state")).unwrap();
+        self.serve(args);
+        self.muster(&["apply"]).ok();
+    }
+
     /// With `kill -9`.
     pub fn stop(&mut self) {
         self.coordinator = None;

@@ -22,6 +22,8 @@ pub enum LinkError {
     Key(String),
     #[error("the coordinator refused this machine: {0}")]
     Refused(String),
+    #[error("{0}")]
+    Removed(String),
     #[error("the connection to the coordinator ended: {0}")]
     Lost(String),
     #[error("the coordinator does not know this node's certificate; enrolling again")]
@@ -31,7 +33,7 @@ pub enum LinkError {
 impl LinkError {
     /// Whether only a person can mend it.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::Dial(DialError::WrongCa { .. }))
+        matches!(self, Self::Refused(_) | Self::Removed(_) | Self::Dial(DialError::WrongCa { .. }))
     }
 }
 
@@ -42,6 +44,7 @@ impl From<tonic::Status> for LinkError {
             Code::Unauthenticated | Code::PermissionDenied | Code::InvalidArgument => {
                 Self::Refused(message)
             }
+            Code::FailedPrecondition => Self::Removed(message),
             Code::NotFound => Self::Forgotten,
             _ => Self::Lost(message),
         }

@@ -52,6 +52,12 @@ impl Link {
         let mut forgotten = false;
         loop {
             let Err(error) = self.attempt(&mut history).await;
+            if let LinkError::Removed(words) = &error {
+                self.assignments.send_replace(None);
+                if let Err(unsaved) = self.key.note_removal(&self.host, words).await {
+                    tracing::warn!("{unsaved}");
+                }
+            }
             self.state.send_replace(LinkState::Down(error.to_string()));
             // The coordinator is up and has said what to do, but twice in a row would be a loop.
             let at_once = matches!(error, LinkError::Forgotten) && !forgotten;
@@ -63,6 +69,9 @@ impl Link {
     }
 
     async fn attempt(&mut self, history: &mut History) -> Result<Infallible, LinkError> {
+        if let Some(words) = self.key.removal() {
+            return Err(LinkError::Removed(words.clone()));
+        }
         let config = Config::load(&self.host, &self.overrides)?;
         if config.unknown_keys != history.warned_of_keys {
             tracing::warn!(
@@ -156,6 +165,12 @@ impl Link {
             AgentClient::new(connection.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let mut incoming = client.attach(outgoing).await?.into_inner();
 
+        if let Some(wish) = config.name.as_ref().filter(|wish| wish.as_str() != enrolment.name) {
+            tracing::warn!(
+                "ignoring the name {wish}: this machine enrolled as {}, and stays that",
+                enrolment.name
+            );
+        }
         history.doubt_certificate = false;
         history.backoff.connected();
         self.state.send_replace(LinkState::Up(enrolment.name));

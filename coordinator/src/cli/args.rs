@@ -112,7 +112,7 @@ pub struct SpecArgs {
 #[derive(Args)]
 pub struct TokenScope {
     /// Must reach the pool's `token-generation`
-    #[arg(long, default_value_t = 1)]
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     pub generation: u32,
     /// A time (2030-01-31T12:00:00Z), or a span from now (24h), which gives new bytes each time
     #[arg(long, value_name = "WHEN", value_parser = expiry)]
@@ -141,6 +141,7 @@ pub struct UserDataArgs {
 
 #[derive(Args)]
 pub struct ServeArgs {
+    /// An IP address and a port, such as 127.0.0.1:7443
     #[arg(long, value_name = "ADDR", default_value = "[::]:7443")]
     pub listen: SocketAddr,
     /// The folder for the store
@@ -158,7 +159,7 @@ pub struct ApplyArgs {
     /// Found the cluster without waiting for every expected etcd node
     #[arg(long)]
     pub found: bool,
-    /// Never ask for confirmation. Changes that would disrupt a running node are held either way
+    /// For scripts. Nothing needs confirming, since changes that would disrupt a running node are held
     #[arg(long)]
     pub yes: bool,
     /// How long to wait for the coordinator
@@ -191,7 +192,7 @@ pub enum ClusterCommand {
     /// Give up a cluster whose servers are all lost, so that a new, empty one is founded
     Refound {
         /// Confirm that the old cluster's data is given up
-        #[arg(long, required = true)]
+        #[arg(long)]
         yes: bool,
     },
 }

@@ -63,7 +63,10 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Wait { timeout } => block_on(remote::wait(&global, timeout)),
         Command::Kubeconfig => block_on(remote::kubeconfig(&global)),
         Command::Node(command) => block_on(remote::node(&global, command)),
-        Command::Cluster(ClusterCommand::Refound { .. }) => block_on(remote::refound(&global)),
+        Command::Cluster(ClusterCommand::Refound { yes: false }) => {
+            Err(Usage("this gives up the cluster and every object in it, and founds an empty one; add --yes if you mean that".into()).into())
+        }
+        Command::Cluster(ClusterCommand::Refound { yes: true }) => block_on(remote::refound(&global)),
         Command::Demo { dir } => block_on(demo::demo(dir)),
     }
 }

@@ -29,6 +29,11 @@ pub fn init(global: &Global) -> anyhow::Result<()> {
         wrote_secrets || wrote_spec,
         "{SPEC_FILE} and {secrets} exist and are never overwritten; for another cluster, use another folder"
     );
+    if !wrote_spec {
+        eprintln!(
+            "warning: these secrets are new; if the cluster in {SPEC_FILE} exists already, get its own secrets file instead"
+        );
+    }
     let verb = |wrote| if wrote { "Wrote" } else { "Kept " };
     let text = format!(
         "{} {SPEC_FILE}: describe your pools in it.\n{} {secrets}: whoever holds it owns the cluster. Keep a safe copy, and keep it out of git.",
@@ -102,7 +107,22 @@ pub fn sign(secrets: &Secrets, pool: PoolName, scope: TokenScope) -> anyhow::Res
     Ok(PoolToken::sign(claims, &secrets.token_key))
 }
 
+/// A mistyped pool would show only once its machines have booted. The spec is not needed, though.
+fn warn_of_unknown(pool: &PoolName) {
+    let text = std::fs::read_to_string(SPEC_FILE).unwrap_or_default();
+    if let Ok(checked) = muster_core::check(SPEC_FILE, &text, &[])
+        && !checked.spec.pools.contains_key(pool)
+    {
+        let known: Vec<_> = checked.spec.pools.keys().map(PoolName::as_str).collect();
+        eprintln!(
+            "warning: {SPEC_FILE} has no pool `{pool}`; {}",
+            muster_core::spec::suggest(pool.as_str(), &known)
+        );
+    }
+}
+
 pub fn token(global: &Global, pool: PoolName, scope: TokenScope) -> anyhow::Result<()> {
+    warn_of_unknown(&pool);
     let token = sign(&global.read_secrets()?, pool, scope)?.to_secret();
     global.answer(&json!({"token": token.expose()}), token.expose())
 }
@@ -128,7 +148,11 @@ pub fn user_data(global: &Global, args: UserDataArgs) -> anyhow::Result<()> {
         }
         (name, _) => name,
     };
-    let token = args.pool.map(|pool| sign(&secrets, pool, args.scope)).transpose()?;
+    let token = args
+        .pool
+        .inspect(warn_of_unknown)
+        .map(|pool| sign(&secrets, pool, args.scope))
+        .transpose()?;
     let agent = token.map(|token| user_data::Agent { token, coordinator, name });
     let text = user_data::render(
         args.format,

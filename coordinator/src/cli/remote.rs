@@ -82,11 +82,13 @@ pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
         bail!("timed out after {}: {}", humantime::format_duration(args.timeout), progress.last);
     };
     let applied = applied?;
+    let keys = printable(&applied.changed_keys.join(", "));
+    let keys = if keys.is_empty() { keys } else { format!(" It changes {keys}.") };
     let verb = if applied.changed { "is applied" } else { "was applied already" };
     global.answer(
         &applied,
         &format!(
-            "Spec {} of {} {verb}. `muster wait` follows the nodes.",
+            "Spec {} of {} {verb}.{keys} `muster wait` follows the nodes.",
             applied.generation, spec.name
         ),
     )

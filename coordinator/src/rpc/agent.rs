@@ -86,7 +86,7 @@ impl Agent for AgentService {
 fn refusal(error: &AttachError) -> Status {
     match error {
         AttachError::Unknown => Status::not_found(error.to_string()),
-        AttachError::Refused(_) => Status::permission_denied(error.to_string()),
+        AttachError::Refused(_) => Status::failed_precondition(error.to_string()),
         AttachError::Twin => Status::already_exists(error.to_string()),
     }
 }
@@ -138,7 +138,7 @@ impl NodeStream {
                     self.send(coordinator_message::Kind::Assignment(assignment)).await?
                 }
                 Outgoing::Dismissed => {
-                    return Some(Status::permission_denied(
+                    return Some(Status::failed_precondition(
                         Refusal::Retired(self.name.clone()).to_string(),
                     ));
                 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use muster_core::planner::{Admission, Application};
+use muster_core::planner::{Admission, Application, Refusal};
 use muster_proto::token::Claims;
 use muster_proto::v1::enrol_response::Outcome;
 use muster_proto::v1::{EnrolRequest, NodeCertificate};
@@ -76,6 +76,9 @@ impl AgentService {
         match admission {
             None => {
                 hopeless.map_or(Ok(Outcome::Pending(NO_SPEC.to_owned())), |why| Err(refuse(why)))
+            }
+            Some(Err(removal @ Refusal::Retired(_))) => {
+                Err(Status::failed_precondition(removal.to_string()))
             }
             Some(Err(refusal)) => Err(refuse(refusal.to_string())),
             Some(Ok(Admission::Pending(reason))) => Ok(Outcome::Pending(reason.to_string())),

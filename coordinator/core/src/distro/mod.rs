@@ -40,8 +40,8 @@ pub struct Watch<'a> {
     pub spec: &'a Spec,
     pub pool: &'a Pool,
     pub membership: Membership,
-    /// This one server lists the cluster's nodes.
-    pub observer: bool,
+    /// The address of the one server that lists the cluster's nodes, if it is this one.
+    pub observer: Option<IpAddr>,
     pub pace: Pace,
 }
 
@@ -70,6 +70,8 @@ pub trait Distro: Sync {
 pub trait Lifecycle {
     /// Why this machine cannot found or join; `Ok(false)` while that is not known.
     fn is_fit(&self, spec: &Spec, probes: Probes) -> Result<bool, String>;
+    /// A founding that was begun under another digest cannot be resumed.
+    fn founding_digest(&self, target: &Target) -> Digest;
     fn task(&self, target: &Target, task: &TaskRecord) -> Vec<Step>;
     fn etcd_members(&self, probes: Probes) -> Option<Vec<EtcdMember>>;
     fn nodes(&self, probes: Probes) -> Option<BTreeMap<NodeName, KubeNode>>;

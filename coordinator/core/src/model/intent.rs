@@ -14,7 +14,7 @@ pub enum Intent {
     Found(Credential),
     /// Tells the founder's disk that its cluster is the one. Nobody joins before that.
     Confirm,
-    /// `resume` goes on with a join that was cut short; `registered` says that its Node exists.
+    /// `resume` goes on with a join that was cut short; `registered` says that its Node is Ready.
     Join {
         credential: Credential,
         resume: bool,

@@ -104,10 +104,14 @@ pub enum Membership {
     Founding {
         ca: Option<Digest>,
         finished: bool,
+        /// Of the settings that its certificates were made for.
+        settings: Option<Digest>,
     },
     /// It has part of a cluster's data.
     Joining {
         ca: Option<Digest>,
+        /// Its kubelet has credentials of its own.
+        kubelet: bool,
     },
     Member {
         ca: Digest,

@@ -33,6 +33,12 @@ pub enum Reason {
     )]
     NameOfSilent { node: NodeName, at: String },
 
+    #[error(
+        "it had a place before the store was lost, but is not in the cluster and would not be admitted anew; \
+         run `muster node approve {0}` or `muster node remove {0}`"
+    )]
+    NotAdopted(NodeName),
+
     // The machine.
     #[error(
         "its agent is not connected; check that the machine is up, or run `muster node remove {0}` if it is gone"
@@ -46,7 +52,7 @@ pub enum Reason {
     NoAddressInRange(String),
     #[error("it has no address yet; it goes on when its network is up")]
     NoAddress,
-    #[error("{0}; it goes on when that is mended")]
+    #[error("{0}; the node goes on by itself when that changes")]
     Unfit(String),
     #[error("reading the machine's state")]
     Inspecting,
@@ -124,6 +130,10 @@ pub enum Reason {
         "the cluster still has a node with its name or address ({0}); that is removed once it is known to be dead"
     )]
     Predecessor(String),
+    #[error(
+        "the old Node {0} was deleted and is still there; if that lasts, look at its finalizers"
+    )]
+    Lingering(NodeName),
     #[error("waiting for {0} to be taken out of the cluster")]
     EvictionOf(NodeName),
     #[error("taking it out now would cost etcd its quorum; bring the other members back first")]
@@ -158,9 +168,11 @@ pub enum Reason {
     // Nothing more will happen.
     #[error("Kubernetes is not started, since the spec says `start: false`")]
     NotStarted,
+    #[error("it is the founder, so start Kubernetes here first; the spec says `start: false`")]
+    StartFirst,
     #[error("nothing more is asked of it")]
     NothingAsked,
-    #[error("under --root files are written and nothing is started ({0} steps skipped)")]
+    #[error("under --root files are written and nothing is started (steps skipped: {0})")]
     Sandboxed(usize),
     #[error(
         "its {0} config is written, but this muster does not install or start {0}; do that yourself, and set `start: false`"

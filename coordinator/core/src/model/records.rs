@@ -42,7 +42,7 @@ pub struct ClusterRecord {
     pub ca: Option<ClusterCa>,
     /// The endpoint in the cluster's certificates. It no longer follows any node's address.
     pub endpoint: Option<Host>,
-    /// The cluster was found running, so its spec is only the operator's word.
+    /// The cluster was found running, and no server has yet shown that the spec is its own.
     pub adopted: bool,
     /// Holds the grant to found, until it is confirmed.
     pub founder: Option<NodeName>,
@@ -80,6 +80,8 @@ pub struct NodeRecord {
     pub pool: PoolName,
     /// An operator let it in, whatever the pool's limits.
     pub approved: bool,
+    /// Only a lost store's certificate let it in, and that store may have removed it since.
+    pub on_certificate: bool,
     /// The last that it had.
     pub address: Option<IpAddr>,
     pub seen: Seen,

@@ -55,7 +55,7 @@ pub enum Refusal {
     #[error("the pool token is only for the node `{0}`; use that name, or another token")]
     OtherNode(NodeName),
     #[error(
-        "this machine was removed or replaced as `{0}`; to enrol it as a new one, delete /var/lib/muster-agent on it"
+        "this machine was removed or replaced as `{0}`; to enrol it as a new one, stop its agent and delete its state, /var/lib/muster-agent"
     )]
     Retired(NodeName),
 }
@@ -82,6 +82,12 @@ impl Planner {
             });
         }
         let returning = previous.is_some();
+        let on_certificate = previous.as_ref().is_some_and(|(pool, name)| {
+            let by_token =
+                token.clone().ok().and_then(|claims| self.pool_for(claims, name, now).ok());
+            by_token.as_ref() != Some(pool)
+                || self.find_place(pool, name, source, false, now).is_err()
+        });
         let (pool, name) = match previous {
             Some(place) => place,
             None => (self.pool_for(token.map_err(Refusal::Token)?, &name, now)?, name),
@@ -92,6 +98,7 @@ impl Planner {
                     self.retire(&dead, true, now);
                 }
                 self.admit(key, &name, &pool, returning, now);
+                self.edit(&name, |record| record.on_certificate = on_certificate);
                 Ok(Admission::Admitted { pool, name })
             }
             Err(reason) => {
@@ -215,6 +222,7 @@ impl Planner {
             key,
             pool: pool.clone(),
             approved: false,
+            on_certificate: false,
             address: None,
             seen: Seen::Never,
             task: None,

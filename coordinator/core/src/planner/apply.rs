@@ -1,6 +1,9 @@
 //! Takes a new spec, unless it asks for what cannot be done to the cluster as it stands.
 
+use std::collections::BTreeSet;
+
 use muster_proto::v1::ApplyResponse;
+use serde_json::Value;
 
 use super::node::Link;
 use super::{Declined, Planner};
@@ -23,6 +26,8 @@ impl Planner {
             return Err(Declined("the cluster is being founded with other settings; apply this once that has failed, or remove the founder".into()));
         }
         self.cluster.count_waived = found && self.cluster.ca.is_none();
+        let as_json = |spec: &Spec| serde_json::to_value(spec).unwrap_or_default();
+        let changed_keys = differences(&as_json(self.spec()), &as_json(&spec));
         let changed = spec != *self.spec() || self.applied.generation == 0;
         if changed {
             if spec.kubernetes.distro != self.spec().kubernetes.distro
@@ -39,7 +44,7 @@ impl Planner {
                 self.dirty.insert(name);
             }
         }
-        Ok(ApplyResponse { generation: self.applied.generation, changed })
+        Ok(ApplyResponse { generation: self.applied.generation, changed, changed_keys })
     }
 
     pub(super) fn servers_differ_from_spec(&self) -> bool {
@@ -96,4 +101,18 @@ impl Planner {
             None => Ok(()),
         }
     }
+}
+
+/// The paths of the keys whose values differ. Values are left out, since `config` may hold secrets.
+fn differences(old: &Value, new: &Value) -> Vec<String> {
+    let (Some(old_map), Some(new_map)) = (old.as_object(), new.as_object()) else {
+        return Vec::new();
+    };
+    let keys: BTreeSet<_> =
+        old_map.keys().chain(new_map.keys()).filter(|key| old[*key] != new[*key]).collect();
+    let paths = |key: &String| match differences(&old[key], &new[key]) {
+        inner if inner.is_empty() => vec![key.clone()],
+        inner => inner.iter().map(|rest| format!("{key}.{rest}")).collect(),
+    };
+    keys.into_iter().flat_map(paths).collect()
 }

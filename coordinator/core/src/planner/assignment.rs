@@ -41,7 +41,18 @@ impl Planner {
         for name in &dirty {
             let Some(it) = self.enrolled(name) else { continue };
             let Some(facts) = it.node.facts() else { continue };
-            let address = address::choose(self.spec(), facts, it.node.record.address);
+            // A load balancer that has been given its predecessor's address goes by that one.
+            let inherited = match &self.cluster.endpoint {
+                Some(Host::Ip(ip))
+                    if it.pool.has(Role::LoadBalancer) && self.spec().endpoint_role().is_some() =>
+                {
+                    Some(*ip)
+                }
+                _ => None,
+            };
+            let inherited = inherited
+                .filter(|ip| facts.addresses.iter().any(|own| own.address == ip.to_string()));
+            let address = address::choose(self.spec(), facts, inherited.or(it.node.record.address));
             if let Ok(address) = address {
                 self.edit(name, |record| record.address = Some(address));
                 self.dirty.remove(name);
@@ -85,14 +96,13 @@ impl Planner {
         }
         if it.pool.is_in_cluster() && self.spec().has_kubernetes() {
             self.add_cluster_probes(&mut draft, it);
-            draft.add(
-                address.and_then(|_| self.target(it)).map(|target| self.distro().prepare(&target)),
-            );
-            match &link.membership {
-                Ok(Membership::Unknown) => draft.add(Err(Reason::Inspecting)),
-                Err(error) => draft.add(Err(Reason::Unreadable(error.clone()))),
-                Ok(_) => {}
-            }
+            draft.add(match &link.membership {
+                Ok(Membership::Unknown) => Err(Reason::Inspecting),
+                Err(error) => Err(Reason::Unreadable(error.clone())),
+                Ok(_) => address
+                    .and_then(|_| self.target(it))
+                    .map(|target| self.distro().prepare(&target)),
+            });
         }
         if let Some(own) = it.node.record.address.filter(|_| self.spec().starts_kubernetes())
             && (it.pool.has(Role::LoadBalancer) || it.pool.has(Role::ControlPlane))
@@ -127,7 +137,10 @@ impl Planner {
                     current(it, fabric::CURRENT)
                         .map(|file| vec![fabric::step(fabric::nccl_conf(wanted, &ports, file))]),
                 ),
-                Err(lack) => shortfall = Some(lack),
+                Err(lack) => {
+                    shortfall =
+                        Some(shortfall.map_or(lack.clone(), |gpus| format!("{gpus}, and {lack}")))
+                }
             }
         }
         match (shortfall, it.node.membership()) {
@@ -166,7 +179,8 @@ impl Planner {
 
     fn add_cluster_probes(&self, draft: &mut Draft, it: Enrolled) {
         let (membership, pace) = (it.node.membership(), self.view.pace);
-        let observer = self.view.observer.as_ref() == Some(it.name);
+        let observer =
+            it.node.record.address.filter(|_| self.view.observer.as_ref() == Some(it.name));
         draft.probes.extend(self.distro().probes(&Watch {
             spec: self.spec(),
             pool: it.pool,
@@ -188,7 +202,7 @@ impl Planner {
         }
     }
 
-    fn target<'a>(&'a self, it: Enrolled<'a>) -> Result<Target<'a>, Reason> {
+    pub(super) fn target<'a>(&'a self, it: Enrolled<'a>) -> Result<Target<'a>, Reason> {
         let spec = self.spec();
         let no_endpoint = Reason::NoEndpoint(spec.endpoint_role().unwrap_or(Role::LoadBalancer));
         Ok(Target {

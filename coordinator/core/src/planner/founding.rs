@@ -37,6 +37,15 @@ impl Planner {
             self.edit(&silent, |record| (record.task, record.failure) = (None, None));
             self.cluster.founder = None;
         }
+        if self.cluster.founder.is_none() && self.distro().founds_by_config() {
+            // Someone may be starting it by hand right now, so the grant of a lost store stands.
+            let told = self
+                .with_role(Role::Etcd)
+                .find(|it| matches!(it.node.membership(), Membership::Founding { .. }));
+            self.cluster.founder = told
+                .filter(|_| self.no_cluster_among(self.all()).is_ok())
+                .map(|it| it.name.clone());
+        }
         if self.cluster.founder.is_some() {
             return None;
         }
@@ -106,7 +115,7 @@ impl Planner {
         if let Some(founder) = self.first_prepared(begun) {
             return founder;
         }
-        // Choosing by name alone makes a rebuilt coordinator write the same configs again.
+        // Where an operator starts the founder, the first by name is the least surprising.
         let eligible = if self.distro().founds_by_config() { 1 } else { usize::MAX };
         let founder = self
             .first_prepared(self.candidates().take(eligible))
@@ -120,7 +129,7 @@ impl Planner {
     ) -> Result<(), Reason> {
         let in_cluster = |it: &Enrolled| {
             self.is_seen_in_cluster(it.node)
-                || it.node.membership() == Membership::Joining { ca: None }
+                || matches!(it.node.membership(), Membership::Joining { ca: None, .. })
         };
         nodes.find(in_cluster).map_or(Ok(()), |it| Err(Reason::ClusterExists(it.name.clone())))
     }

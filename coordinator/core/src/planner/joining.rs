@@ -6,12 +6,18 @@ use super::admission::NAME_GRACE;
 use super::gates::{display_name, is_member};
 use super::standing::Move;
 use super::{Enrolled, Planner};
-use crate::model::{Credential, Intent, Membership, Reason, Time};
+use crate::model::{Credential, Intent, Kubelet, Membership, Reason, Time};
 use crate::spec::Role;
 
 impl Planner {
     pub(super) fn joining(&self, it: Enrolled, now: Time) -> Result<Move, Reason> {
         let nodes = self.api(now)?;
+        if it.node.record.on_certificate
+            && !it.node.record.approved
+            && it.node.membership() == Membership::Blank
+        {
+            return Err(Reason::NotAdopted(it.name.clone()));
+        }
         if self.cluster.evictions.contains_key(it.name) {
             return Err(Reason::EvictionOf(it.name.clone()));
         }
@@ -19,6 +25,12 @@ impl Planner {
             (it.node.membership() != Membership::Blank, nodes.contains_key(it.name));
         if !resume && let Some(predecessor) = self.predecessor(it, registered, now)? {
             return Ok(Move::Evict(predecessor));
+        }
+        // Only a Ready Node keeps a kubelet from being set up again.
+        let registered = nodes.get(it.name).is_some_and(|node| node.kubelet == Kubelet::Ready);
+        if registered && !matches!(it.node.membership(), Membership::Joining { kubelet: true, .. })
+        {
+            return Err(Reason::Predecessor(it.name.to_string()));
         }
         let for_servers = it.pool.is_server();
         if for_servers {
@@ -60,6 +72,12 @@ impl Planner {
             name != *it.name && self.nodes.get(&name).is_some_and(|other| other.link.is_some());
         if self.cluster.evictions.contains_key(&name) {
             Err(Reason::EvictionOf(name))
+        } else if self
+            .last_evicted
+            .as_ref()
+            .is_some_and(|(last, at)| *last == name && at.is_within(NAME_GRACE, now))
+        {
+            Err(Reason::Lingering(name))
         } else if entitled && !alive && self.cluster_has_lost(&name, NAME_GRACE, now) {
             Ok(Some(name))
         } else {

@@ -80,6 +80,8 @@ pub struct Planner {
     kube: Observation<BTreeMap<NodeName, KubeNode>>,
     /// Since when Kubernetes has been seen not to hear from each kubelet.
     silent_since: BTreeMap<NodeName, Time>,
+    /// The last eviction that succeeded. A finalizer can keep its Node in place.
+    last_evicted: Option<(NodeName, Time)>,
     chore_failure: Option<(Time, Reason)>,
     fetches: BTreeMap<String, kubeconfig::Fetch>,
     last_activity: Time,
@@ -129,6 +131,7 @@ impl Planner {
             observer_since: now,
             kube: Observation::UNKNOWN,
             silent_since: BTreeMap::new(),
+            last_evicted: None,
             chore_failure: None,
             fetches: BTreeMap::new(),
             last_activity: now,

@@ -21,6 +21,11 @@ impl Planner {
         address: Option<IpAddr>,
         now: Time,
     ) -> Result<String, Declined> {
+        let unadopted = |it: Enrolled| it.node.record.on_certificate && !it.node.record.approved;
+        if self.applicant(name, address)?.is_none() && self.enrolled(name).is_some_and(unadopted) {
+            self.edit(name, |record| record.approved = true);
+            return Ok(format!("{name} keeps its place"));
+        }
         let key = self.applicant(name, address)?.ok_or_else(|| {
             Declined(format!("no machine named {name} is pending; see `muster status`"))
         })?;
@@ -83,6 +88,15 @@ impl Planner {
         else {
             return self.remove_stranger(name, address, now);
         };
+        let at = it.node.address_text();
+        if address.is_none()
+            && it.node.link.is_some()
+            && self.applicants.values().any(|other| other.name == *name)
+        {
+            return declined(format!(
+                "{name} is live at {at}, and another machine of that name is pending; pick one with --address"
+            ));
+        }
         let running = it.node.link.is_some()
             && (self.is_seen_in_cluster(it.node) || it.node.record.task.is_some());
         if running && it.pool.is_server() {
@@ -90,10 +104,15 @@ impl Planner {
                 "{name} is a running server; drain it and shut it down, then remove it"
             ));
         }
+        let was_founder = self.cluster.founder.as_ref() == Some(name);
         self.retire(name, !running, now);
         Ok(if running {
             format!(
                 "{name} is revoked, and its kubelet still runs: drain it, shut it down, then run `kubectl delete node {name}`"
+            )
+        } else if was_founder {
+            format!(
+                "{name} is removed, and another node will be the founder; do not start Kubernetes on it"
             )
         } else {
             format!("{name} is removed")
@@ -128,7 +147,7 @@ impl Planner {
         self.edit(name, |record| {
             (record.failure, record.retried) = (None, now.max(Time(record.retried.0 + 1)))
         });
-        Ok(format!("{name} will try again"))
+        Ok(format!("whatever has failed on {name} is tried again"))
     }
 
     /// Deletes the Kubernetes data on a node that is not a working part of this cluster.

@@ -112,14 +112,16 @@ impl Planner {
     ) {
         let working = running_tasks(report).next().is_some();
         let seen = match *membership {
-            Ok(Membership::Member { ca } | Membership::Joining { ca: Some(ca) }) => Seen::In(ca),
+            Ok(Membership::Member { ca } | Membership::Joining { ca: Some(ca), .. }) => {
+                Seen::In(ca)
+            }
             Ok(Membership::Founding { ca: Some(ca), .. }) if self.identity() == Some(ca) => {
                 Seen::In(ca)
             }
             // It may be joining on a lost store's word, and go on with that after it is cut off.
             Ok(Membership::Blank) if working => return,
             Ok(Membership::Blank | Membership::Founding { .. }) => Seen::Outside,
-            Ok(Membership::Unknown | Membership::Joining { ca: None }) | Err(_) => return,
+            Ok(Membership::Unknown | Membership::Joining { ca: None, .. }) | Err(_) => return,
         };
         self.edit(name, |record| record.seen = seen);
     }
@@ -141,14 +143,15 @@ impl Planner {
         self.kube = Observation::new(nodes, now);
     }
 
-    /// A task that a returning node is not running may hold a token that has since expired. What
-    /// is left to do is then decided afresh from the node's disk.
+    /// A task that a returning node is not running may hold a token that has since expired, or
+    /// build on files that a power cut took. What is left to do is then decided afresh from its disk.
     fn drop_stale_task(&mut self, name: &NodeName, report: &Report, now: Time) {
+        let is_stale = |task: &TaskRecord| {
+            !task.issued.is_within(Credential::HANDED_OUT_FOR, now)
+                || matches!(task.intent, Intent::Join { registered: true, .. })
+        };
         self.edit(name, |record| {
-            record.task.take_if(|task| {
-                !report.tasks.contains_key(&task.id)
-                    && !task.issued.is_within(Credential::HANDED_OUT_FOR, now)
-            });
+            drop(record.task.take_if(|task| !report.tasks.contains_key(&task.id) && is_stale(task)))
         });
     }
 
@@ -228,7 +231,8 @@ impl Planner {
                 self.adopt_credential(&credential)
             }
             Intent::Evict { node, .. } if self.chore_failure.is_none() => {
-                drop(self.cluster.evictions.remove(&node))
+                self.cluster.evictions.remove(&node);
+                self.last_evicted = Some((node, now));
             }
             _ => {}
         }

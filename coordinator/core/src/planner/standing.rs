@@ -52,6 +52,7 @@ impl From<Reason> for Halt {
     fn from(reason: Reason) -> Self {
         let phase = match reason {
             Reason::Inspecting => Phase::Applying,
+            Reason::NotAdopted(_) => Phase::Pending,
             Reason::AgentTooOld(_) => Phase::Failed,
             _ => Phase::Waiting,
         };
@@ -144,7 +145,9 @@ impl Planner {
         let is_founder = self.cluster.founder.as_ref() == Some(it.name);
         let next = match it.node.membership() {
             Membership::Unknown => return Err(Reason::Inspecting.into()),
-            Membership::Member { ca } | Membership::Joining { ca: Some(ca) } if is_foreign(ca) => {
+            Membership::Member { ca } | Membership::Joining { ca: Some(ca), .. }
+                if is_foreign(ca) =>
+            {
                 return Err(foreign(ca));
             }
             Membership::Member { .. } => return self.as_member(it, now),
@@ -158,6 +161,11 @@ impl Planner {
                     detail: it.node.probes().complaint(ETCD_PROBE),
                 }
                 .into());
+            }
+            Membership::Founding { settings, .. }
+                if is_founder && settings != self.founding_digest(it) =>
+            {
+                Move::Run(Intent::SetAside)
             }
             Membership::Blank | Membership::Founding { .. } if is_founder => Move::Found,
             Membership::Joining { .. } if is_founder => {
@@ -181,7 +189,9 @@ impl Planner {
         let kubernetes = &self.spec().kubernetes;
         if let Some(unfounded) = self.view.unfounded.as_ref().filter(|_| it.pool.has(Role::Etcd)) {
             Err(unfounded.clone().into())
-        } else if !kubernetes.start {
+        } else if !kubernetes.start && self.cluster.founder.as_ref() == Some(it.name) {
+            Err(Halt::new(Phase::Configured, Reason::StartFirst))
+        } else if !kubernetes.start && (it.pool.is_in_cluster() && self.spec().has_kubernetes()) {
             Err(Halt::new(Phase::Configured, Reason::NotStarted))
         } else if self.goal(it.pool) == Phase::Configured {
             Err(Halt::new(Phase::Configured, Reason::NothingAsked))
@@ -201,6 +211,10 @@ impl Planner {
         } else {
             Phase::Configured
         }
+    }
+
+    fn founding_digest(&self, it: Enrolled) -> Option<muster_proto::Digest> {
+        Some(self.lifecycle()?.founding_digest(&self.target(it).ok()?))
     }
 
     fn may_try_again(&self, it: Enrolled, now: Time) -> Result<(), Halt> {

@@ -167,6 +167,7 @@ impl Planner {
                 .unwrap_or_default(),
             identity: self.identity().map(|ca| ca.to_string()).unwrap_or_default(),
             generation: self.applied.generation,
+            founder: self.cluster.founder.as_ref().map(ToString::to_string).unwrap_or_default(),
         }
     }
 }

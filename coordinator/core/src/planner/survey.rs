@@ -38,6 +38,15 @@ impl Planner {
         if self.cluster.ca.is_some() && self.lifecycle().is_some() {
             self.cluster.endpoint.clone_from(&endpoint);
         }
+        let agrees = |it: Enrolled| {
+            let planned = it.node.link.as_ref().map(|link| &link.planned);
+            it.node.is_member_of(self.identity())
+                && planned
+                    .is_some_and(|planned| planned.obstacle.is_none() && planned.held.is_empty())
+        };
+        if self.cluster.adopted && self.with_role(Role::Etcd).any(agrees) {
+            self.cluster.adopted = false;
+        }
         let view = View {
             endpoint,
             identity: self.identity(),

@@ -53,7 +53,7 @@ pub fn compute_ports<'a>(
         return Ok(fabric);
     }
     let why = if faults.is_empty() {
-        "the machine shows no others; is the driver loaded?".to_owned()
+        "the machine shows no others, so check its driver".to_owned()
     } else {
         faults.join(", ")
     };

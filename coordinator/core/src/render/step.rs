@@ -41,7 +41,11 @@ pub fn argv(words: &[&str], timeout_seconds: u32) -> CommandStep {
 }
 
 pub fn command(name: &str, words: &[&str], timeout_seconds: u32) -> Step {
-    step(format!("command:{name}"), Action::Command(argv(words, timeout_seconds)))
+    run(name, argv(words, timeout_seconds))
+}
+
+pub fn run(name: &str, command: CommandStep) -> Step {
+    step(format!("command:{name}"), Action::Command(command))
 }
 
 pub fn http(name: &str, request: HttpRequest) -> Step {

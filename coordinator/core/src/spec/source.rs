@@ -7,7 +7,8 @@ use serde::Deserialize;
 use super::tree::{self, Kind, Node, Origin};
 use super::{FORMAT_VERSION, Problem, Problems, Spec};
 
-/// One `--set a.b=v`. A dot inside a key is written `\.`; the value is YAML.
+/// One `--set a.b=v`. A dot inside a key is written `\.`; the value is YAML, and
+/// `null` drops the key.
 #[derive(Clone, Debug)]
 pub struct Override {
     path: Vec<String>,
@@ -20,6 +21,11 @@ impl FromStr for Override {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const USAGE: &str = "write KEY.KEY=VALUE, such as endpoint.external=203.0.113.10";
         let (keys, value) = text.split_once('=').ok_or(USAGE)?;
+        if value.trim().is_empty() {
+            return Err(
+                "the value is empty, as from an unset variable; write null to drop the key, or '' for empty text",
+            );
+        }
         let path: Vec<_> =
             keys.replace("\\.", "\0").split('.').map(|key| key.replace('\0', ".")).collect();
         if path.iter().any(String::is_empty) {
@@ -50,8 +56,18 @@ impl<'a> Source<'a> {
         let mut source = Self { file, overrides, root };
         for (index, Override { path, value }) in overrides.iter().enumerate() {
             let origin = Origin::Override(index);
+            if let [pools, pool, _, ..] = &path[..]
+                && pools == "pools"
+                && source.root.child(pools).and_then(|pools| pools.child(pool)).is_none()
+            {
+                let message =
+                    format!("there is no pool `{pool}`; to add one, set all of `pools.{pool}`");
+                return Err(refuse(source.place(origin), message));
+            }
             tree::parse(value, &|_| origin)
-                .map_err(|error| error.message)
+                .map_err(|error| {
+                    format!("{}; the value is YAML, so text may need quotes", error.message)
+                })
                 .and_then(|value| set(&mut source.root, path, value))
                 .map_err(|message| refuse(source.place(origin), message))?;
         }
@@ -69,7 +85,12 @@ impl<'a> Source<'a> {
         }
         Spec::deserialize(&self.root).map_err(|error| {
             let path: Vec<_> = error.path.iter().map(String::as_str).collect();
-            self.locate(vec![Problem::error(&path, error.message)])
+            let cut_at_dot =
+                |set: &Override| set.path.len() > path.len() && set.path.starts_with(&error.path);
+            let hint =
+                error.message.ends_with("found a map") && self.overrides.iter().any(cut_at_dot);
+            let hint = if hint { "; write a dot inside a key as `\\.`" } else { "" };
+            self.locate(vec![Problem::error(&path, format!("{}{hint}", error.message))])
         })
     }
 
@@ -107,6 +128,10 @@ fn set(node: &mut Node, path: &[String], value: Node) -> Result<(), String> {
             "`{key}` is not inside a map; set the whole value, such as a list as [a, b]"
         ));
     };
+    if rest.is_empty() && matches!(value.kind, Kind::Null) {
+        entries.retain(|(name, _)| name != key);
+        return Ok(());
+    }
     let index = entries.iter().position(|(name, _)| name == key).unwrap_or_else(|| {
         entries.push((key.clone(), Node { origin: value.origin, kind: Kind::Null }));
         entries.len() - 1

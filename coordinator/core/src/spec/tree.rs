@@ -64,7 +64,7 @@ pub fn parse(text: &str, origin: &dyn Fn(usize) -> Origin) -> Result<Node, Synta
     for event in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
         let (event, span) = event.map_err(|error| SyntaxError {
             line: error.marker().line(),
-            message: error.info().to_owned(),
+            message: error.info().to_owned() + no_break_space(text),
         })?;
         events.push((event, span.start.line()));
     }
@@ -86,6 +86,15 @@ pub fn parse(text: &str, origin: &dyn Fn(usize) -> Origin) -> Result<Node, Synta
         }
     }
     Ok(root)
+}
+
+/// Text pasted from a web page often has them, and they look like spaces.
+fn no_break_space(text: &str) -> &'static str {
+    if text.contains('\u{a0}') {
+        "; the text has no-break spaces (U+00A0), so type those again"
+    } else {
+        ""
+    }
 }
 
 struct Reader<'a> {

@@ -1,6 +1,7 @@
 //! The rules that hold whatever the distro.
 
 use ipnet::IpNet;
+use muster_proto::Host;
 
 use super::{Pool, Problem, Role, Spec};
 
@@ -18,6 +19,7 @@ pub fn validate(spec: &Spec) -> Vec<Problem> {
     if spec.has_kubernetes() {
         check_servers(spec, &mut problems);
         check_ranges(spec, &mut problems);
+        check_room(spec, &mut problems);
     }
     problems
 }
@@ -29,10 +31,7 @@ fn check_pool(name: &str, pool: &Pool, problems: &mut Vec<Problem>) {
     if let Some(max) = pool.max.filter(|max| *max < pool.count) {
         refuse(
             &["max"],
-            format!(
-                "only {max} nodes are admitted, but `count` waits for {}; raise `max`",
-                pool.count
-            ),
+            format!("this admits {max}, but `count` waits for {}; raise `max`", pool.count),
         );
     }
     if pool.has(Role::LoadBalancer) && pool.is_server() {
@@ -41,6 +40,17 @@ fn check_pool(name: &str, pool: &Pool, problems: &mut Vec<Problem>) {
             "a load balancer and a server both need port 6443; give the load balancer its own pool"
                 .into(),
         );
+    }
+    for (index, taint) in pool.taints.iter().enumerate() {
+        if pool.taints[..index]
+            .iter()
+            .any(|earlier| (&earlier.key, earlier.effect) == (&taint.key, taint.effect))
+        {
+            refuse(
+                &["taints"],
+                format!("`{}` is given twice with {}; keep one", taint.key, taint.effect),
+            );
+        }
     }
     let Some(infiniband) = &pool.infiniband else { return };
     if infiniband.ports == Some(0) {
@@ -136,6 +146,33 @@ fn check_ranges(spec: &Spec, problems: &mut Vec<Problem>) {
                 "service-cidrs",
                 format!("{range} overlaps the pods' range {pods}; choose another"),
             );
+        }
+    }
+}
+
+fn check_room(spec: &Spec, problems: &mut Vec<Problem>) {
+    let mut ranges = spec.kubernetes.pod_cidrs.iter().chain(&spec.kubernetes.service_cidrs);
+    if let Some(Host::Ip(endpoint)) = &spec.endpoint.internal
+        && let Some(range) = ranges.find(|range| range.contains(endpoint))
+    {
+        problems.push(Problem::error(
+            &["endpoint", "internal"],
+            format!("{endpoint} is inside the cluster's own range {range}; move that range"),
+        ));
+    }
+    let nodes: u64 = spec
+        .pools
+        .values()
+        .filter(|pool| pool.is_in_cluster())
+        .map(|pool| u64::from(pool.count))
+        .sum();
+    for range in spec.kubernetes.pod_cidrs.iter().filter(|range| range.addr().is_ipv4()) {
+        let room = (1_u64 << 24) >> range.prefix_len();
+        if room < nodes {
+            let message = format!(
+                "at the usual /24 a node, {range} has room for {room} of the {nodes} nodes; widen it, unless you set another mask"
+            );
+            problems.push(Problem::warning(&["kubernetes", "pod-cidrs"], message));
         }
     }
 }

@@ -95,7 +95,7 @@ fn rke2_and_k3s_give_each_role_its_own_keys_and_token() {
                 founder,
             };
             let steps = distro::of(&spec).prepare(&target);
-            let Some(Action::File(join)) = &steps[0].action else { panic!("{steps:?}") };
+            let Some(Action::File(join)) = &steps[1].action else { panic!("{steps:?}") };
             assert_eq!(
                 join.content.as_ref().unwrap().expose().contains("server-password"),
                 pool.is_server()

@@ -382,3 +382,95 @@ fn a_settled_cluster_causes_no_writes_and_no_messages() {
     sim.run_for(600);
     assert_eq!((&sim.store, sim.sent.len()), (&store, sent));
 }
+
+#[test]
+fn a_founding_that_failed_starts_afresh_when_its_settings_have_changed() {
+    let mut sim = booted(1, 0);
+    sim.run_until(30, |sim| sim.world.machines[0].disk.contains_key(CA));
+    let first = sim.machine("heads-0").disk[CA].clone();
+    sim.machine("heads-0").broken = Some("--skip-token-print");
+    sim.run_for(60);
+    sim.expect("heads-0", Phase::Failed, "founding the cluster failed");
+    sim.machine("heads-0").broken = None;
+    apply(&mut sim, |spec| spec.kubernetes.service_cidrs = vec!["10.9.0.0/16".parse().unwrap()])
+        .unwrap();
+    sim.run_until_ready();
+    assert_ne!(sim.machine("heads-0").disk[CA], first);
+}
+
+#[test]
+fn an_adopted_cluster_is_guarded_like_any_other_once_its_spec_is_known_to_be_right() {
+    let mut sim = formed();
+    sim.lose_store();
+    sim.run_until_ready();
+    apply(&mut sim, |spec| spec.endpoint.sans.push("new.example.com".parse().unwrap())).unwrap();
+    sim.run_until_ready();
+    sim.expect("heads-0", Phase::Ready, "is held");
+    assert!(
+        apply(&mut sim, |spec| spec.kubernetes.version = Some("v1.35.0".parse().unwrap())).is_err()
+    );
+}
+
+#[test]
+fn a_join_whose_kubelet_lost_its_credentials_in_a_power_cut_sets_it_up_again() {
+    let mut sim = booted(1, 1);
+    sim.machine("workers-0").broken = Some("sync");
+    sim.run_until(120, |sim| {
+        sim.store.nodes.get(&name("workers-0")).is_some_and(|it| it.failure.is_some())
+    });
+    let worker = sim.machine("workers-0");
+    worker.cut_power();
+    (worker.on, worker.broken) = (true, None);
+    worker.disk.remove("/etc/kubernetes/kubelet.conf").unwrap();
+    sim.run_for(200);
+    sim.expect("workers-0", Phase::Ready, "");
+}
+
+#[test]
+fn a_node_that_a_finalizer_keeps_is_named_and_not_deleted_without_pause() {
+    let mut sim = formed();
+    sim.world.finalizers = true;
+    sim.machine("workers-0").rebuild();
+    sim.run_for(300);
+    let deletions = sim
+        .sent
+        .iter()
+        .flat_map(|(_, it)| &it.tasks)
+        .filter(|task| task.steps[0].name == "command:delete-node");
+    assert!((1..6).contains(
+        &deletions.map(|task| &task.id).collect::<std::collections::BTreeSet<_>>().len()
+    ));
+    sim.run_until(10, |sim| {
+        sim.status().nodes.iter().any(|node| node.reason.contains("finalizers"))
+    });
+    sim.world.finalizers = false;
+    sim.run_until_ready();
+}
+
+#[test]
+fn after_a_lost_store_a_certificate_alone_keeps_a_members_place_and_buys_no_join() {
+    let mut sim = booted(1, 2);
+    sim.machine("workers-1").lacks = Some("step.file");
+    sim.run_for(60);
+    sim.spec.pools.values_mut().for_each(|pool| pool.token_generation = 2);
+    sim.machine("workers-1").lacks = None;
+    sim.lose_store();
+    sim.run_for(60);
+    sim.expect("workers-0", Phase::Ready, "");
+    sim.expect("workers-1", Phase::Pending, "would not be admitted anew");
+    sim.operate(|planner, _, now| planner.approve(&name("workers-1"), None, now)).unwrap();
+    sim.run_until_ready();
+}
+
+#[test]
+fn a_new_load_balancer_at_another_address_is_ready_once_it_also_has_the_old_one() {
+    let mut sim = formed();
+    let balancer = sim.machine("lb-0");
+    balancer.rebuild();
+    let old = balancer.facts.addresses[0].clone();
+    balancer.facts.addresses[0].address = "10.0.0.99".into();
+    sim.run_for(120);
+    sim.expect("lb-0", Phase::Waiting, "give this machine that address");
+    sim.machine("lb-0").facts.addresses.push(old);
+    sim.run_until_ready();
+}

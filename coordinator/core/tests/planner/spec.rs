@@ -79,6 +79,7 @@ fn each_mistake_in_a_file_is_named_with_its_line_and_remedy() {
         ("version: 1\n", "version: 2\nnew-key: 1\n"),
         ("name: training\n", ""),
         ("    count: 2", "\tcount: 2"),
+        ("count: 2", "count:\u{a0}2"),
         (RKE2, "# nothing\n"),
     ];
     let errors = mistakes.map(|(from, to)| {
@@ -103,10 +104,29 @@ fn each_mistake_in_a_set_is_named_with_that_set() {
         "kubernetes.config.ClusterConfiguration.networking.podSubnet=10.9.0.0/16",
         "pools.heads.config.ClusterConfiguration.imageRepository=a",
         "pools.gpu.roles=[etcd]",
+        "pools.gpus.count=3",
+        "pools.gpu.labels.nvidia.com/gpu=true",
+        "pools.gpu.taints=[a=b:NoSchedule, a=c:NoSchedule]",
+        "endpoint.internal=10.43.0.5",
+        "endpoint.internal=0.0.0.0",
+        "kubernetes.config.ClusterConfiguration.apiServer.extraArgs={v: '2'}",
+        "kubernetes.config.ClusterConfiguration.scheduler.extraArgs=[{name: v, value: 3}]",
+        "kubernetes.config.nodeRegistration.kubeletExtraArgs=[{name: node-ip, value: 10.0.0.1}]",
     ];
     let errors =
         mistakes.map(|set| format!("--set {set}\n{}\n", check(&kubeadm, &[set]).unwrap_err()));
     insta::assert_snapshot!(errors.join("\n"));
+}
+
+#[test]
+fn a_set_drops_a_key_with_null_and_refuses_an_empty_value() {
+    assert_eq!(check(RKE2, &["pools.gpu=null"]).unwrap().pools.len(), 2);
+    assert!(
+        "endpoint.external="
+            .parse::<muster_core::spec::Override>()
+            .unwrap_err()
+            .contains("unset variable")
+    );
 }
 
 #[test]

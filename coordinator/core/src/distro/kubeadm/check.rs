@@ -1,5 +1,7 @@
 //! What a spec for kubeadm may and may not say.
 
+use serde_json::Value;
+
 use super::config::{CLUSTER, INIT, JOIN, KUBE_PROXY, KUBELET, REGISTRATION};
 use crate::distro::config_layers;
 use crate::render::settings;
@@ -85,6 +87,11 @@ pub fn check(spec: &Spec) -> Vec<Problem> {
                 );
             }
         }
+        for (keys, message) in
+            config.iter().flat_map(|(section, value)| argument_faults(section, value))
+        {
+            refuse(&[path.clone(), keys].concat(), message.to_owned());
+        }
         for (keys, instead) in
             OWNED.iter().filter(|(keys, _)| settings::lookup(config, keys).is_some())
         {
@@ -95,4 +102,30 @@ pub fn check(spec: &Spec) -> Vec<Problem> {
         }
     }
     problems
+}
+
+/// What is wrong with the lists of extra arguments under `key`, each with the keys that lead to it.
+fn argument_faults<'a>(key: &'a str, value: &'a Value) -> Vec<(Vec<&'a str>, &'static str)> {
+    if !["extraArgs", "kubeletExtraArgs"].contains(&key) {
+        let inner = value
+            .as_object()
+            .into_iter()
+            .flatten()
+            .flat_map(|(key, value)| argument_faults(key, value));
+        return inner.map(|(keys, message)| ([vec![key], keys].concat(), message)).collect();
+    }
+    let fault = match value.as_array() {
+        None if value.is_null() => return Vec::new(),
+        None => "in v1beta4 this is a list: write [{name: FLAG, value: \"TEXT\"}]",
+        Some(items)
+            if items.iter().any(|item| !item["name"].is_string() || !item["value"].is_string()) =>
+        {
+            "each item needs a `name` and a `value`, both text; put a number or true in quotes"
+        }
+        Some(items) if items.iter().any(|item| item["name"] == "node-ip") => {
+            "muster sets `node-ip`; use `network.node-cidrs`"
+        }
+        Some(_) => return Vec::new(),
+    };
+    vec![(vec![key], fault)]
 }

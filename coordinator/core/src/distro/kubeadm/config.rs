@@ -1,5 +1,6 @@
 //! kubeadm's configuration documents: what muster generates, with the user's settings merged in.
 
+use muster_proto::Digest;
 use serde_json::{Value, json};
 
 use super::PATCH_DIR;
@@ -74,6 +75,11 @@ pub fn cluster(target: &Target) -> Value {
         },
     });
     with_own(generated, target, CLUSTER)
+}
+
+/// kubeadm keeps the certificates and kubeconfigs of an earlier try, whatever they were made for.
+pub fn founding_digest(target: &Target) -> Digest {
+    Digest::of(format!("{} {}", target.address, cluster(target)))
 }
 
 /// `extra` is merged into the `InitConfiguration` last.

@@ -7,9 +7,9 @@ mod tasks;
 
 use std::collections::BTreeMap;
 
-use muster_proto::NodeName;
 use muster_proto::v1::service_step::Verb;
 use muster_proto::v1::{Impact, Probe, Step};
+use muster_proto::{Digest, NodeName};
 
 use super::{Distro, Lifecycle, Target, Watch};
 use crate::model::{EtcdMember, KubeNode, Membership, Probes, TaskRecord};
@@ -108,6 +108,10 @@ impl Distro for Kubeadm {
 impl Lifecycle for Kubeadm {
     fn is_fit(&self, spec: &Spec, probes: Probes) -> Result<bool, String> {
         observe::is_fit(spec, probes)
+    }
+
+    fn founding_digest(&self, target: &Target) -> Digest {
+        config::founding_digest(target)
     }
 
     fn task(&self, target: &Target, task: &TaskRecord) -> Vec<Step> {

@@ -1,9 +1,10 @@
 //! The probes for a kubeadm node, and what their values mean.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 
 use muster_proto::NodeName;
-use muster_proto::v1::{HttpRequest, Probe, check::Kind};
+use muster_proto::v1::{CommandStep, HttpRequest, Probe, check::Kind};
 use serde::Deserialize;
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::distro::{CA_PROBE, ETCD_PROBE, NODES_PROBE, Watch, ca_in};
 use crate::model::{EtcdMember, KubeNode, Kubelet, Membership, Probes};
-use crate::render::{probe, step};
+use crate::render::{API_PORT, probe, step};
 use crate::spec::{Spec, Version};
 
 const STAGE_PROBE: &str = "stage";
@@ -40,6 +41,15 @@ pub fn etcd_request(call: &str, body: String) -> HttpRequest {
     }
 }
 
+/// Asks the server's own API, so that the cluster is still seen when its load balancer is down.
+pub fn kubectl(server: IpAddr, words: &[&str], timeout_seconds: u32) -> CommandStep {
+    let server = format!("--server=https://{}", SocketAddr::new(server, API_PORT));
+    step::argv(
+        &[&["kubectl", "--kubeconfig", ADMIN_KUBECONFIG, &server], words].concat(),
+        timeout_seconds,
+    )
+}
+
 pub fn probes(watch: &Watch) -> Vec<Probe> {
     let mut probes = vec![
         probe::read(CA_PROBE, CA_FILE),
@@ -60,21 +70,10 @@ pub fn probes(watch: &Watch) -> Vec<Probe> {
         probes
             .push(Probe { heartbeat: true, ..probe::new(ETCD_PROBE, Kind::Http(list), interval) });
     }
-    if watch.observer {
+    if let Some(address) = watch.observer {
         let output =
             format!("--output=go-template={}", NODE_ROWS.replace("ANNOTATION", LABELS_ANNOTATION));
-        let list = step::argv(
-            &[
-                "kubectl",
-                "--kubeconfig",
-                ADMIN_KUBECONFIG,
-                "--request-timeout=20s",
-                "get",
-                "nodes",
-                &output,
-            ],
-            30,
-        );
+        let list = kubectl(address, &["--request-timeout=20s", "get", "nodes", &output], 30);
         probes.push(Probe {
             heartbeat: true,
             ..probe::new(NODES_PROBE, Kind::Command(list), 2 * interval)
@@ -95,11 +94,13 @@ pub fn membership(probes: Probes) -> Result<Membership, String> {
     if ca.is_none() && etcd.is_none() && kubelet.is_none() {
         return Ok(Membership::Blank);
     }
-    Ok(match (stage.map(str::trim), ca_in(ca)) {
+    let mut words = stage.unwrap_or_default().split_whitespace();
+    Ok(match (words.next(), ca_in(ca)) {
         (Some(word @ (stage::FOUNDING | stage::FOUNDED)), ca) => {
-            Membership::Founding { ca, finished: word == stage::FOUNDED }
+            let settings = words.next().and_then(|digest| digest.parse().ok());
+            Membership::Founding { ca, finished: word == stage::FOUNDED, settings }
         }
-        (Some(stage::JOINING), ca) => Membership::Joining { ca },
+        (Some(stage::JOINING), ca) => Membership::Joining { ca, kubelet: kubelet.is_some() },
         (_, Some(ca)) => Membership::Member { ca },
         (_, None) => {
             return Err(format!(
@@ -143,9 +144,8 @@ pub fn etcd_members(probes: Probes) -> Option<Vec<EtcdMember>> {
         learner: bool,
     }
     let list: List = serde_json::from_str(probes.found(ETCD_PROBE)?).ok()?;
-    let address = |url: &String| {
-        Some(url.strip_prefix("https://")?.parse::<std::net::SocketAddr>().ok()?.ip())
-    };
+    let address =
+        |url: &String| Some(url.strip_prefix("https://")?.parse::<SocketAddr>().ok()?.ip());
     let read = |Member { id, name, peer_urls, learner }| {
         Some(EtcdMember {
             id: id.parse().ok()?,

@@ -9,9 +9,7 @@ use muster_proto::{NodeName, PoolName};
 use serde_json::{Value, json};
 
 use super::config::{self, API_VERSION, INIT};
-use super::{
-    ADMIN_KUBECONFIG, ETCD_DATA, KUBELET_KUBECONFIG, LABELS_ANNOTATION, STAGE_FILE, observe, stage,
-};
+use super::{ADMIN_KUBECONFIG, ETCD_DATA, LABELS_ANNOTATION, STAGE_FILE, observe, stage};
 use crate::distro::{Target, api_labels_digest, labels};
 use crate::model::{Credential, Intent, TaskRecord};
 use crate::render::step::{self, StepExt};
@@ -31,14 +29,14 @@ pub fn steps(target: &Target, task: &TaskRecord) -> Vec<Step> {
         Intent::Join { credential, resume, registered } => {
             join(target, &scratch, credential, *resume, *registered)
         }
-        Intent::SetAside => set_aside(&scratch.aside()),
+        Intent::SetAside => set_aside(target, &scratch.aside()),
         Intent::Reset => {
             let delete = step::command(
                 "delete-data",
                 &["rm", "-rf", "--", &scratch.aside()],
                 API_CALL_SECONDS,
             );
-            set_aside(&scratch.aside()).into_iter().chain([delete]).collect()
+            set_aside(target, &scratch.aside()).into_iter().chain([delete]).collect()
         }
         Intent::Mint(credential) => mint(target, &scratch, credential),
         Intent::Evict { node, member } => {
@@ -51,6 +49,7 @@ pub fn steps(target: &Target, task: &TaskRecord) -> Vec<Step> {
             from_etcd
                 .into_iter()
                 .chain([kubectl(
+                    target,
                     "delete-node",
                     &["delete", "node", node.as_str(), "--ignore-not-found", "--wait=false"],
                 )])
@@ -81,12 +80,8 @@ fn mark(stage: &str) -> Step {
     step::file(STAGE_FILE, format!("{stage}\n"), 0o644)
 }
 
-fn kubectl(name: &str, words: &[&str]) -> Step {
-    step::command(
-        name,
-        &[&["kubectl", "--kubeconfig", ADMIN_KUBECONFIG], words].concat(),
-        API_CALL_SECONDS,
-    )
+fn kubectl(target: &Target, name: &str, words: &[&str]) -> Step {
+    step::run(name, observe::kubectl(target.address, words, API_CALL_SECONDS))
 }
 
 /// kubeadm does not sync what it writes, and the stage must never be ahead of the data on disk.
@@ -123,7 +118,7 @@ fn found(target: &Target, scratch: &Scratch, credential: &Credential) -> Vec<Ste
     ];
     init.extend(credential.certificate_key().map(|_| "--upload-certs"));
     vec![
-        mark(stage::FOUNDING),
+        mark(&format!("{} {}", stage::FOUNDING, config::founding_digest(target))),
         scratch.file(
             "init.yaml",
             &settings::documents(&config::init_documents(target, &extra)),
@@ -168,15 +163,12 @@ fn join(
 
     let reason =
         format!("the API does not answer at {endpoint}; check the load balancer and the firewall");
-    let mut run = step::command(
+    let run = step::command(
         "kubeadm-join",
         &["kubeadm", "join", "--config", &scratch.path("join.yaml")],
         KUBEADM_SECONDS,
     )
     .once();
-    if !server && registered {
-        run = run.unless_exists(KUBELET_KUBECONFIG);
-    }
     vec![
         step::wait("endpoint", probe::api_at(target.endpoint), reason, ENDPOINT_SECONDS),
         mark(stage::JOINING),
@@ -225,15 +217,17 @@ fn mint(target: &Target, scratch: &Scratch, credential: &Credential) -> Vec<Step
 }
 
 /// The stage file stays until a later task rewrites it, so a crash in between is still recognised.
-fn set_aside(aside: &str) -> Vec<Step> {
+fn set_aside(target: &Target, aside: &str) -> Vec<Step> {
     // With admin.conf gone, `kubeadm reset` does not try to reach any cluster.
     let keys = ["admin.conf", "super-admin.conf", "pki"]
         .map(|name| step::rename(&format!("/etc/kubernetes/{name}"), &format!("{aside}/{name}")));
-    let reset = step::command(
-        "kubeadm-reset",
-        &["kubeadm", "reset", "--force", "--skip-phases=remove-etcd-member"],
-        KUBEADM_SECONDS,
-    );
+    let join = config::join(target);
+    let socket = join[config::REGISTRATION]["criSocket"]
+        .as_str()
+        .map(|socket| format!("--cri-socket={socket}"));
+    let mut reset = vec!["kubeadm", "reset", "--force", "--skip-phases=remove-etcd-member"];
+    reset.extend(socket.as_deref());
+    let reset = step::command("kubeadm-reset", &reset, KUBEADM_SECONDS);
     let rest = [reset.once(), step::rename(ETCD_DATA, &format!("{aside}/etcd"))];
     [step::service("kubelet", Verb::Stop)].into_iter().chain(keys).chain(rest).collect()
 }
@@ -246,7 +240,7 @@ fn label(target: &Target, pool: &PoolName, nodes: &[NodeName]) -> Vec<Step> {
             .into_iter()
             .chain(nodes.iter().map(NodeName::as_str))
             .chain(pairs.iter().map(String::as_str));
-        kubectl(verb, &words.collect::<Vec<_>>())
+        kubectl(target, verb, &words.collect::<Vec<_>>())
     };
     vec![set("label", &labels(pool, false)), set("annotate", &[annotation])]
 }

@@ -115,6 +115,15 @@ pub fn check(distro: &Rancher, spec: &Spec) -> Vec<Problem> {
         );
         problems.push(Problem::error(&["pools", pool_name.as_str(), "roles"], message));
     }
+    for (pool_name, pool) in &spec.pools {
+        for key in pool.labels.keys().filter(|key| !key.kubelet_may_set()).map(ToString::to_string)
+        {
+            let message =
+                "a kubelet may not set this label, so it is left out; set it with kubectl";
+            problems
+                .push(Problem::warning(&["pools", pool_name.as_str(), "labels", &key], message));
+        }
+    }
     for (path, pool, settings) in config_layers(spec) {
         for (key, value) in settings {
             let cluster_value = spec.kubernetes.config.get(plain(key));

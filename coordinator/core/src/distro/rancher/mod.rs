@@ -16,6 +16,8 @@ use crate::render::{API_PORT, probe, settings};
 use crate::spec::{Problem, Role, Spec};
 
 const ETCD_DATA_PROBE: &str = "etcd-data";
+const PART_PROBE: &str = "part";
+const FOUNDER: &str = "founder\n";
 const RKE2_SUPERVISOR_PORT: u16 = 9345;
 
 pub struct Rancher {
@@ -50,6 +52,11 @@ pub static K3S: Rancher = Rancher {
 };
 
 impl Rancher {
+    /// Says whether the node was made the founder, for a coordinator that has lost its store.
+    fn part_file(&self) -> String {
+        format!("/etc/rancher/{}/muster-part", self.name)
+    }
+
     fn node_config(&self, target: &Target) -> Value {
         let Target { spec, pool, .. } = target;
         let mut config = json!({"node-name": target.name, "node-ip": target.address});
@@ -121,11 +128,16 @@ impl Distro for Rancher {
         self.listeners
     }
 
-    /// The join file comes first: a server that had only the other would found a cluster. It is read
+    /// The join file precedes the settings: a server that had only the other would found a cluster. It is read
     /// only by a node without data, so changing it disrupts nothing.
     fn prepare(&self, target: &Target) -> Vec<Step> {
         let dir = format!("/etc/rancher/{}/config.yaml.d", self.name);
         vec![
+            step::file(
+                &self.part_file(),
+                if target.founder { FOUNDER } else { "joiner\n" }.to_owned(),
+                0o644,
+            ),
             step::file(&format!("{dir}/40-muster-join.yaml"), self.join_config(target), 0o600),
             step::file(
                 &format!("{dir}/50-muster.yaml"),
@@ -145,9 +157,10 @@ impl Distro for Rancher {
             if watch.pool.is_server() { "server/tls/server-ca.crt" } else { "agent/server-ca.crt" };
         let mut probes = vec![
             probe::read(CA_PROBE, &format!("{data}/{ca}")),
+            probe::read(PART_PROBE, &self.part_file()),
             probe::exists(ETCD_DATA_PROBE, &format!("{data}/server/db/etcd/member")),
         ];
-        if watch.pool.has(Role::Etcd) && watch.membership != Membership::Blank {
+        if watch.pool.has(Role::Etcd) && matches!(watch.membership, Membership::Member { .. }) {
             let health = HttpRequest {
                 url: "http://127.0.0.1:2381/health".into(),
                 timeout_ms: 3000,
@@ -159,15 +172,21 @@ impl Distro for Rancher {
     }
 
     fn membership(&self, probes: Probes) -> Result<Membership, String> {
-        if let Some(error) = probes.first_error(&[CA_PROBE, ETCD_DATA_PROBE]) {
+        let names = [CA_PROBE, ETCD_DATA_PROBE, PART_PROBE];
+        if let Some(error) = probes.first_error(&names) {
             return Err(error.to_owned());
         }
-        Ok(match (probes.known(CA_PROBE), probes.known(ETCD_DATA_PROBE)) {
-            (None, _) | (_, None) => Membership::Unknown,
-            (Some(None), Some(None)) => Membership::Blank,
-            (Some(ca), _) => {
-                ca_in(ca).map_or(Membership::Joining { ca: None }, |ca| Membership::Member { ca })
+        let [Some(ca), Some(etcd), Some(part)] = names.map(|name| probes.known(name)) else {
+            return Ok(Membership::Unknown);
+        };
+        Ok(match (ca, etcd, part) {
+            (None, None, Some(FOUNDER)) => {
+                Membership::Founding { ca: None, finished: false, settings: None }
             }
+            (None, None, _) => Membership::Blank,
+            _ => ca_in(ca).map_or(Membership::Joining { ca: None, kubelet: false }, |ca| {
+                Membership::Member { ca }
+            }),
         })
     }
 

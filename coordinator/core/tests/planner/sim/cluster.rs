@@ -27,6 +27,8 @@ pub struct World {
     pub backends: Backends,
     /// Without a network plugin no Node is ever Ready.
     pub no_network_plugin: bool,
+    /// They keep a deleted Node in place.
+    pub finalizers: bool,
     /// By an operator, whose word is evidence.
     pub removed: Vec<NodeName>,
     /// Whether the present store has granted a founding.
@@ -169,7 +171,7 @@ impl World {
                 [usize::from(self.no_network_plugin)];
             format!("{name}\t\"{}\"\t\"{status}\"\t\"NetworkPluginNotReady\"\n", node.labelled)
         };
-        Some(self.clusters[&self.reaches_own_cluster(index)?].nodes.iter().map(row).collect())
+        Some(self.clusters[&self.served_by(&self.machines[index])?].nodes.iter().map(row).collect())
     }
 
     pub fn http(&self, index: usize, url: &str) -> Option<String> {

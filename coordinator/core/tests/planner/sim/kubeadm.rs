@@ -46,7 +46,7 @@ impl World {
                 self.machines[index].disk.retain(|path, _| !path.starts_with(dir));
                 Turn::Done
             }
-            ["kubectl", _, _, verb, ref rest @ ..] => self.kubectl(index, verb, rest),
+            ["kubectl", _, _, _, verb, ref rest @ ..] => self.kubectl(index, verb, rest),
             _ => panic!("the stand-in does not know {words:?}"),
         }
     }
@@ -140,7 +140,12 @@ impl World {
             if let Err(refusal) = admits(cluster, config, now) {
                 return Turn::Failed(refusal.into());
             }
-            if !skips("kubelet-start") && cluster.nodes.get(&name).is_some_and(|node| node.ready) {
+            if !skips("kubelet-start")
+                && cluster
+                    .nodes
+                    .get(&name)
+                    .is_some_and(|node| node.ready && !self.no_network_plugin)
+            {
                 return Turn::Failed("a Node with this name is Ready already".into());
             }
             if !skips("preflight") && machine.disk.contains_key(CA) {
@@ -185,11 +190,12 @@ impl World {
     }
 
     fn kubectl(&mut self, index: usize, verb: &str, words: &[&str]) -> Turn {
-        let Some(ca) = self.reaches_own_cluster(index) else {
+        let Some(ca) = self.served_by(&self.machines[index]) else {
             return Turn::Failed("the API does not answer".into());
         };
         let nodes = &mut self.clusters.get_mut(&ca).unwrap().nodes;
         match verb {
+            "delete" if self.finalizers => {}
             "delete" => nodes.retain(|name, _| name.as_str() != words[1]),
             "annotate" => {
                 let digest = words.last().unwrap().split_once('=').unwrap().1;
