@@ -1,6 +1,6 @@
 //! What has been done on this machine, durably, so that a crash neither repeats nor forgets work.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use muster_proto::Digest;
@@ -24,6 +24,12 @@ pub struct Entries {
     /// Once-steps that were started and have not succeeded.
     pub attempts: BTreeMap<String, Attempt>,
     tasks: VecDeque<(String, TaskOutcome)>,
+    /// The files that were not there before a plan wrote them. Only these are ever removed.
+    #[serde(default)]
+    pub created: BTreeSet<String>,
+    /// The boot in which a step asked for a reboot.
+    #[serde(default)]
+    pub reboot_from: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -32,6 +38,8 @@ pub struct Attempt {
     pub retry: u64,
     /// `None` if the agent never saw it end.
     pub error: Option<String>,
+    #[serde(default)]
+    pub fingerprint: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -70,6 +78,8 @@ impl Journal {
                 done: BTreeMap::new(),
                 attempts: BTreeMap::new(),
                 tasks: VecDeque::new(),
+                created: BTreeSet::new(),
+                reboot_from: None,
             });
         board.update(|report| report.journal = entries.done.clone());
         Ok(Self {

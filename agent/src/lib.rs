@@ -16,6 +16,7 @@ mod journal;
 mod link;
 mod probes;
 mod run;
+mod section;
 mod state_file;
 mod status;
 mod steps;

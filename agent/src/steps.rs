@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use muster_proto::Secret;
 use muster_proto::v1::probe_value::Outcome;
-use muster_proto::v1::{FileStep, HttpRequest, Step, Text, WaitStep, step::Action};
+use muster_proto::v1::{CommandStep, FileStep, HttpRequest, Step, Text, WaitStep, step::Action};
 
 use crate::host::{FileError, Host, ProcessError};
 use crate::probes::{check, http};
+use crate::section::with_section;
 
+const COMMAND_RETRY_PAUSE: Duration = Duration::from_secs(2);
 const VALIDATION_LIMIT: Duration = Duration::from_secs(60);
 /// A wait looks often at first, since most end at once, and then settles to the longer pause.
 const FIRST_WAIT_PAUSE: Duration = Duration::from_millis(50);
@@ -22,6 +24,8 @@ pub enum Performed {
     /// Left out under `--root`.
     Skipped,
     Output(Secret),
+    /// Done, and the machine must reboot before anything else is.
+    WantsReboot,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,10 +57,11 @@ impl StepError {
             _ => None,
         };
         // Masked before it is cut, so that no half of a secret gets through.
-        let said = output.map(|output| {
-            if output.stderr.trim().is_empty() { &output.stdout } else { &output.stderr }
-        });
-        let said = mask(said.map_or("", String::as_str));
+        let streams = output
+            .into_iter()
+            .flat_map(|output| [&output.stdout, &output.stderr])
+            .map(|stream| mask(stream));
+        let said = streams.collect::<Vec<_>>().join("\n");
         let lines: Vec<_> = said.lines().filter(|line| !line.trim().is_empty()).collect();
         let tail = lines[lines.len().saturating_sub(TAIL_LINES)..].iter();
         let tail = tail.map(|line| line.chars().take(TAIL_LINE_CHARS).collect::<String>());
@@ -66,8 +71,9 @@ impl StepError {
 
 /// How a step tells the executor what is about to happen.
 pub trait Watcher {
-    /// Called before a file is replaced; an error stops the replacement.
-    async fn changing(&mut self) -> Result<(), FileError>;
+    /// Called before a file is written, with its path if it is new; an error stops the writing.
+    async fn changing(&mut self, created: Option<&str>) -> Result<(), FileError>;
+    async fn has_created(&self, path: &str) -> bool;
     fn waiting(&mut self, reason: String);
 }
 
@@ -80,6 +86,19 @@ pub async fn perform(
         Action::Keep(_) => {}
         Action::File(file) => write(host, file, watcher).await?,
         Action::Move(rename) => host.rename(&rename.from, &rename.to).await?,
+        Action::Folder(folder) => {
+            host.lay_folder(
+                &folder.path,
+                &folder.files,
+                host.owner(&folder.owner)?,
+                folder.exclusive,
+            )
+            .await?
+        }
+        Action::Remove(remove) if watcher.has_created(&remove.path).await => {
+            host.remove_file(&remove.path).await?
+        }
+        Action::Remove(_) => {}
         Action::Read(read) => {
             let content =
                 host.read(&read.path)?.ok_or_else(|| StepError::Missing(read.path.clone()))?;
@@ -90,9 +109,7 @@ pub async fn perform(
         {
             return Ok(Performed::Skipped);
         }
-        Action::Command(command) => drop(
-            host.run(&command.argv, Duration::from_secs(command.timeout_seconds.into())).await?,
-        ),
+        Action::Command(command) => return run(host, command).await,
         Action::Service(service) => host.control_service(&service.name, service.verb()).await?,
         Action::Wait(wait) => wait_for(host, wait, watcher).await?,
         Action::Http(request) => call(host, request).await?,
@@ -100,12 +117,38 @@ pub async fn perform(
     Ok(Performed::Done)
 }
 
+async fn run(host: &Host, command: &CommandStep) -> Result<Performed, StepError> {
+    let asks_for_reboot = |code: i32| code.try_into() == Ok(command.reboot_exit_code);
+    let mut retries = command.retries;
+    loop {
+        match host.run(&command.argv, Duration::from_secs(command.timeout_seconds.into())).await {
+            Ok(_) => return Ok(Performed::Done),
+            Err(ProcessError::Failed { status, .. })
+                if status.code().is_some_and(asks_for_reboot) =>
+            {
+                return Ok(Performed::WantsReboot);
+            }
+            Err(error) if retries == 0 => return Err(error.into()),
+            Err(_) => retries -= 1,
+        }
+        tokio::time::sleep(COMMAND_RETRY_PAUSE).await;
+    }
+}
+
 async fn write(host: &Host, file: &FileStep, watcher: &mut impl Watcher) -> Result<(), StepError> {
-    let content = file.content.as_ref().map(Text::expose).unwrap_or_default().into_bytes();
-    if host.holds(&file.path, &content, file.mode)? {
+    let text = file.content.as_ref().map(Text::expose).unwrap_or_default();
+    let text = if file.section {
+        with_section(&host.read(&file.path)?.unwrap_or_default(), &text)
+    } else {
+        text
+    };
+    let content = if file.binary.is_empty() { text.into_bytes() } else { file.binary.clone() };
+    let owner = host.owner(&file.owner)?;
+    if host.holds(&file.path, &content, file.mode, owner)? {
         return Ok(());
     }
     let staged = host.stage(&file.path, content, file.mode).await?;
+    owner.map(|owner| staged.give_to(owner)).transpose()?;
     if !file.validate.is_empty() {
         let argv = [&file.validate[..], &[staged.path().to_string_lossy().into_owned()]].concat();
         match host.run(&argv, VALIDATION_LIMIT).await {
@@ -114,7 +157,7 @@ async fn write(host: &Host, file: &FileStep, watcher: &mut impl Watcher) -> Resu
             validated => drop(validated.map_err(StepError::Invalid)?),
         }
     }
-    watcher.changing().await?;
+    watcher.changing((!host.exists(&file.path)?).then_some(&file.path)).await?;
     Ok(staged.commit().await?)
 }
 

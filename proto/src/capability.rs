@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::v1::{Assignment, Check, Step, check::Kind, step::Action};
+use crate::v1::{Assignment, Check, Rule, Step, check::Kind, step::Action};
 
 /// What this release's agent understands.
 pub const SUPPORTED: &[&str] = &[
@@ -15,12 +15,20 @@ pub const SUPPORTED: &[&str] = &[
     "check.http",
     "check.program",
     "check.read",
+    "rule.once-per-change",
     "step.command",
+    "step.command.reboot",
+    "step.command.retries",
     "step.file",
+    "step.file.binary",
+    "step.file.owner",
+    "step.file.section",
+    "step.folder",
     "step.http",
     "step.keep",
     "step.move",
     "step.read",
+    "step.remove",
     "step.service",
     "step.wait",
 ];
@@ -38,17 +46,43 @@ impl Assignment {
 }
 
 fn step_needs(step: &Step) -> Vec<&'static str> {
-    match &step.action {
+    let with = |base, fields: &[(bool, &'static str)]| {
+        std::iter::once(base)
+            .chain(fields.iter().filter(|(used, _)| *used).map(|(_, name)| *name))
+            .collect()
+    };
+    let mut needs: Vec<_> = match &step.action {
         Some(Action::Keep(_)) => vec!["step.keep"],
-        Some(Action::File(_)) => vec!["step.file"],
+        Some(Action::File(file)) => with(
+            "step.file",
+            &[
+                (!file.binary.is_empty(), "step.file.binary"),
+                (!file.owner.is_empty(), "step.file.owner"),
+                (file.section, "step.file.section"),
+            ],
+        ),
+        Some(Action::Folder(_)) => vec!["step.folder"],
+        Some(Action::Remove(_)) => vec!["step.remove"],
         Some(Action::Move(_)) => vec!["step.move"],
         Some(Action::Read(_)) => vec!["step.read"],
-        Some(Action::Command(_)) => vec!["step.command"],
+        Some(Action::Command(command)) => with(
+            "step.command",
+            &[
+                (command.retries > 0, "step.command.retries"),
+                (command.reboot_exit_code > 0, "step.command.reboot"),
+            ],
+        ),
         Some(Action::Service(_)) => vec!["step.service"],
         Some(Action::Wait(wait)) => vec!["step.wait", check_needs(wait.check.as_ref())],
         Some(Action::Http(_)) => vec!["step.http"],
         None => vec![UNKNOWN],
+    };
+    match Rule::try_from(step.rule) {
+        Ok(Rule::Ensure | Rule::OnChange | Rule::Once) => {}
+        Ok(Rule::OncePerChange) => needs.push("rule.once-per-change"),
+        Err(_) => needs.push(UNKNOWN),
     }
+    needs
 }
 
 fn check_needs(check: Option<&Check>) -> &'static str {

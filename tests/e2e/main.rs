@@ -5,6 +5,7 @@
 mod admission;
 mod commands;
 mod configuration;
+mod host;
 mod trust;
 mod user_data;
 

@@ -4,6 +4,7 @@
 
 mod expect;
 mod formation;
+mod preparation;
 mod recovery;
 
 use muster_tests::lab::{COORDINATOR, Machine};

@@ -87,7 +87,11 @@ impl Lab {
 
     /// `power-cut`, `power-on` or `destroy`.
     pub fn power(&self, verb: &str, machine: Machine) {
-        Ran::of(self.command(verb).arg(machine.name)).ok();
+        self.try_power(verb, machine).ok();
+    }
+
+    pub fn try_power(&self, verb: &str, machine: Machine) -> Ran {
+        Ran::of(self.command(verb).arg(machine.name))
     }
 
     /// Boots them all at once, with what `muster user-data` prints. The one at the coordinator's address runs it.

@@ -1,6 +1,7 @@
 //! Follows the latest assignment: one plan, its probes, and any tasks, all at the same time.
 
 mod plan;
+mod reboot;
 mod task;
 #[cfg(test)]
 mod tests;

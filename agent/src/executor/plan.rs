@@ -7,8 +7,9 @@ use muster_proto::v1::{Plan, PlanState, Progress, Rule, Step, step::Action};
 use tokio::sync::watch;
 
 use super::{Executor, progress};
+use crate::facts;
 use crate::host::FileError;
-use crate::journal::Attempt;
+use crate::journal::{Attempt, Entries};
 use crate::steps::{self, Performed, StepError, Watcher};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -57,7 +58,13 @@ impl<'a> Run<'a> {
     async fn apply(mut self) {
         let mut newer = self.newer.clone();
         let mut failures = 0;
-        while let Some(step) = self.plan.steps.get(self.position) {
+        loop {
+            if self.executor.owes_reboot().await {
+                self.publish(progress(State::Running, "reboot", String::new()));
+                let detail = self.executor.reboot().await;
+                return self.publish(progress(State::Failed, "reboot", detail));
+            }
+            let Some(step) = self.plan.steps.get(self.position) else { break };
             if newer.has_changed().unwrap_or(true) {
                 return;
             }
@@ -97,12 +104,12 @@ impl<'a> Run<'a> {
         {
             return Ok(());
         }
-        let once = step.rule() == Rule::Once;
-        let note = |error| Attempt { retry: self.plan.retry, error };
-        let (started, retry) = (note(None), self.plan.retry);
+        let once = matches!(step.rule(), Rule::Once | Rule::OncePerChange);
+        let started =
+            Attempt { retry: self.plan.retry, error: None, fingerprint: step.fingerprint.clone() };
         if once {
             journal
-                .record(|entries| drop(entries.attempts.insert(step.name.clone(), started)))
+                .record(|entries| drop(entries.attempts.insert(step.name.clone(), started.clone())))
                 .await
                 .map_err(retried_io)?;
         }
@@ -114,7 +121,7 @@ impl<'a> Run<'a> {
             Ok(performed) => performed,
             Err(error) if once => {
                 let detail = error.describe(&secrets);
-                let failed = Attempt { retry, error: Some(detail.clone()) };
+                let failed = Attempt { error: Some(detail.clone()), ..started };
                 // If this is lost too, the attempt still stands as one with an unknown outcome.
                 let _ = journal
                     .record(|entries| drop(entries.attempts.insert(step.name.clone(), failed)))
@@ -134,8 +141,14 @@ impl<'a> Run<'a> {
         let remembered = !skipped && !matches!(step.action, Some(Action::Wait(_)));
         let recorded = journal.record(|entries| {
             entries.attempts.remove(&step.name);
-            if remembered {
+            if let Some(Action::Remove(remove)) = &step.action {
+                entries.done.remove(&step.name);
+                entries.created.remove(&remove.path);
+            } else if remembered {
                 entries.done.insert(step.name.clone(), step.fingerprint.clone());
+            }
+            if matches!(performed, Performed::WantsReboot) {
+                entries.reboot_from = Some(facts::boot_id(host));
             }
         });
         recorded.await.map_err(retried_io)
@@ -151,11 +164,18 @@ impl<'a> Run<'a> {
             _ if matches!(step.action, Some(Action::Keep(_))) => Ok(false),
             (Rule::Ensure, _) => Ok(true),
             (Rule::OnChange, _) => Ok(done.as_ref() != Some(&step.fingerprint)),
-            (Rule::Once, Some(Attempt { retry, error })) if self.plan.retry <= retry => {
+            // A step that is known to have failed may be mended. A lost outcome needs an operator.
+            (_, Some(Attempt { retry, error, fingerprint }))
+                if self.plan.retry <= retry
+                    && (error.is_none() || fingerprint == step.fingerprint) =>
+            {
                 Err(Failure {
                     detail: error.unwrap_or_else(|| OUTCOME_LOST.to_owned()),
                     retry: false,
                 })
+            }
+            (Rule::OncePerChange, attempt) => {
+                Ok(attempt.is_some() || done.as_ref() != Some(&step.fingerprint))
             }
             (Rule::Once, _) => Ok(done.is_none()),
         }
@@ -173,17 +193,22 @@ impl<'a> Run<'a> {
 
 impl Watcher for Run<'_> {
     /// Makes this step's watchers due first, so that a crash cannot lose the reload that follows.
-    async fn changing(&mut self) -> Result<(), FileError> {
+    async fn changing(&mut self, created: Option<&str>) -> Result<(), FileError> {
         let changing = &self.plan.steps[self.position].name;
         let watchers = self
             .plan
             .steps
             .iter()
             .filter(|step| step.rule() == Rule::OnChange && step.watches.contains(changing));
-        self.executor
-            .journal
-            .record(|entries| watchers.for_each(|step| drop(entries.done.remove(&step.name))))
-            .await
+        let note = |entries: &mut Entries| {
+            watchers.for_each(|step| drop(entries.done.remove(&step.name)));
+            entries.created.extend(created.map(str::to_owned));
+        };
+        self.executor.journal.record(note).await
+    }
+
+    async fn has_created(&self, path: &str) -> bool {
+        self.executor.journal.read(|entries| entries.created.contains(path)).await
     }
 
     fn waiting(&mut self, reason: String) {

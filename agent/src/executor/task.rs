@@ -98,7 +98,7 @@ impl Executor {
         for step in &task.steps {
             match self.run_step(task, step).await {
                 Ok(Performed::Output(text)) => output = Some(text),
-                Ok(Performed::Done | Performed::Skipped) => {}
+                Ok(Performed::Done | Performed::Skipped | Performed::WantsReboot) => {}
                 Err(error) => {
                     let error = error.describe(&steps::secrets(&task.steps));
                     outcome = TaskOutcome::Failed { step: step.name.clone(), error };
@@ -139,8 +139,12 @@ impl Running<'_> {
 }
 
 impl Watcher for Running<'_> {
-    async fn changing(&mut self) -> Result<(), FileError> {
+    async fn changing(&mut self, _: Option<&str>) -> Result<(), FileError> {
         Ok(())
+    }
+
+    async fn has_created(&self, _: &str) -> bool {
+        false
     }
 
     fn waiting(&mut self, reason: String) {

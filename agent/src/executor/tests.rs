@@ -49,7 +49,7 @@ impl Bench {
             content: Some(content),
             mode: 0o600,
             validate,
-            transient: false,
+            ..FileStep::default()
         };
         Step { name: "file".into(), action: Some(Action::File(file)), ..Step::default() }
     }
@@ -60,6 +60,7 @@ impl Bench {
         let action = Action::Command(CommandStep {
             argv: vec!["sh".into(), "-c".into(), script],
             timeout_seconds: 60,
+            ..CommandStep::default()
         });
         let watches = vec!["file".into()];
         Step {
@@ -210,4 +211,27 @@ async fn a_failing_command_cannot_leak_its_token_and_leaves_no_copy_of_it() {
     assert_eq!(failed.detail, "sh ended with exit status: 1\ntoken: <secret>");
     assert_eq!(bench.read("conf"), "");
     assert!(!bench.read("state/var/lib/muster-agent/journal.json").contains("s3cr3t"));
+}
+
+#[tokio::test]
+async fn a_failed_once_step_runs_again_when_it_is_mended_and_a_changed_one_once_per_change() {
+    let bench = Bench::new();
+    let agent = bench.start();
+    let version = |script: &str| {
+        vec![Step { fingerprint: script.into(), ..bench.shell(Rule::OncePerChange, script) }]
+    };
+    let history = [
+        ("false", State::Failed, 1),
+        ("false", State::Failed, 1),
+        ("true", State::Done, 2),
+        ("true", State::Done, 2),
+        (":", State::Done, 3),
+    ];
+    for (index, (script, state, runs)) in history.into_iter().enumerate() {
+        assert_eq!(
+            (agent.plan(&index.to_string(), 0, version(script)).await.state(), bench.runs()),
+            (state, runs),
+            "{index}"
+        );
+    }
 }

@@ -2,12 +2,12 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
 
-use super::{FileError, Host};
+use super::{FileError, Host, Owner};
 
 /// New content that is on disk beside its target. Dropping it leaves the target alone.
 pub struct Staged {
@@ -16,6 +16,20 @@ pub struct Staged {
 }
 
 impl Staged {
+    /// Changing the owner clears set-id bits, so the mode is set again.
+    pub fn give_to(&self, owner: Owner) -> Result<(), FileError> {
+        let give = || {
+            let file = File::options()
+                .read(true)
+                .custom_flags(nix::libc::O_NOFOLLOW)
+                .open(&self.candidate)?;
+            let permissions = file.metadata()?.permissions();
+            fchown(&file, Some(owner.user), Some(owner.group))?;
+            file.set_permissions(permissions)
+        };
+        give().map_err(|cause| FileError::new("set the owner of", &self.target, cause))
+    }
+
     pub fn path(&self) -> &Path {
         &self.candidate
     }
@@ -65,11 +79,19 @@ impl Host {
         path.try_exists().map_err(|cause| FileError::new("look for", &path, cause))
     }
 
-    pub fn holds(&self, path: &str, content: &[u8], mode: u32) -> Result<bool, FileError> {
+    pub fn holds(
+        &self,
+        path: &str,
+        content: &[u8],
+        mode: u32,
+        owner: Option<Owner>,
+    ) -> Result<bool, FileError> {
         let path = self.path(path)?;
-        let same_mode =
-            path.metadata().is_ok_and(|file| file.permissions().mode() & 0o7777 == mode);
-        Ok(same_mode && fs::read(&path).is_ok_and(|found| found == content))
+        let fits = |file: fs::Metadata| {
+            file.mode() & 0o7777 == mode
+                && owner.is_none_or(|owner| (owner.user, owner.group) == (file.uid(), file.gid()))
+        };
+        Ok(path.metadata().is_ok_and(fits) && fs::read(&path).is_ok_and(|found| found == content))
     }
 
     pub fn private_dir(&self, dir: &str) -> Result<PathBuf, FileError> {
@@ -139,7 +161,7 @@ impl Host {
 }
 
 /// A sync can take many seconds on a busy disk, and must not stall the link's keepalive.
-async fn off_thread<T: Send + 'static>(
+pub(super) async fn off_thread<T: Send + 'static>(
     verb: &'static str,
     path: PathBuf,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
@@ -150,7 +172,7 @@ async fn off_thread<T: Send + 'static>(
 }
 
 /// Gives `mode` to `dir` if it is new, and 0755 to any new parents.
-fn create_dirs(dir: &Path, mode: u32) -> io::Result<()> {
+pub(super) fn create_dirs(dir: &Path, mode: u32) -> io::Result<()> {
     if dir.is_dir() {
         return Ok(());
     }

@@ -1,15 +1,18 @@
 //! The only way to the machine, and the one place that knows `--root` and the init system.
 
 mod files;
+mod folders;
 mod process;
 mod services;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+pub use folders::Owner;
 pub use process::ProcessError;
 
 /// The kernel's own limit.
@@ -70,6 +73,13 @@ impl Host {
             }
             resolved.push(part);
             if let Ok(target) = resolved.read_link() {
+                // Another user could point a link in their own folder at any file of root's.
+                let trusted = |link: std::fs::Metadata| {
+                    [0, nix::unistd::geteuid().as_raw()].contains(&link.uid())
+                };
+                if !resolved.symlink_metadata().is_ok_and(trusted) {
+                    return refuse("it leads through a symbolic link that another user owns");
+                }
                 links += 1;
                 if links > MAX_SYMLINKS {
                     return refuse("its symbolic links form a loop");

@@ -23,6 +23,10 @@ impl Host {
         self.systemctl(verb, name).await
     }
 
+    pub async fn reboot(&self) -> Result<(), ProcessError> {
+        self.run(&["systemctl", "reboot"], LIMIT).await.map(drop)
+    }
+
     async fn systemctl(&self, verb: &str, name: &str) -> Result<(), ProcessError> {
         self.run(&["systemctl", verb, "--", name], LIMIT).await.map(drop)
     }

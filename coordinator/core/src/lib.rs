@@ -8,22 +8,86 @@ pub mod planner;
 pub mod render;
 pub mod spec;
 
-use spec::{Override, Problem, Problems, Source, Spec};
+use model::{Content, Inputs, SecretValue};
+use muster_proto::Secret;
+use spec::{Override, Problem, Problems, SecretSource, Source, Spec};
 
-/// A spec that nothing offline speaks against.
+/// A spec that nothing offline speaks against, with what it refers to.
 #[derive(Debug)]
 pub struct Checked {
     pub spec: Spec,
+    pub inputs: Inputs,
     pub warnings: Problems,
 }
 
-/// Reads a spec as a person wrote it. `file` is used in messages only.
+/// Fetches what a spec refers to. `Err` is shown at the place that refers to it.
+pub trait Reader {
+    fn source(&mut self, written: &str) -> Result<Content, String>;
+    fn secret(&mut self, name: &str, source: &SecretSource) -> Result<Secret, String>;
+}
+
+/// For inputs that were read elsewhere.
+impl Reader for Inputs {
+    fn source(&mut self, written: &str) -> Result<Content, String> {
+        self.sources.remove(written).ok_or_else(|| "it was not sent with the spec".to_owned())
+    }
+
+    fn secret(&mut self, name: &str, _: &SecretSource) -> Result<Secret, String> {
+        self.secrets
+            .remove(name)
+            .map(|value| value.0)
+            .ok_or_else(|| "it was not sent with the spec".to_owned())
+    }
+}
+
+/// Reads a spec that refers to no source and no secret.
 pub fn check(file: &str, text: &str, overrides: &[Override]) -> Result<Checked, Problems> {
+    check_with(file, text, overrides, &mut Inputs::default())
+}
+
+/// Reads a spec as a person wrote it. `file` is used in messages only.
+pub fn check_with(
+    file: &str,
+    text: &str,
+    overrides: &[Override],
+    reader: &mut dyn Reader,
+) -> Result<Checked, Problems> {
     let source = Source::read(file, text, overrides)?;
     let spec = source.spec()?;
     let mut problems = spec::validate(&spec);
     problems.extend(distro::of(&spec).check(&spec));
-    let refused = problems.iter().any(Problem::is_error);
-    let problems = source.locate(problems);
-    if refused { Err(problems) } else { Ok(Checked { spec, warnings: problems }) }
+    let refused = |problems: &[Problem]| problems.iter().any(Problem::is_error);
+    let inputs = if refused(&problems) {
+        Inputs::default()
+    } else {
+        read_inputs(&spec, reader, &mut problems)
+    };
+    if !refused(&problems) {
+        problems.extend(render::rehearsal::rehearse(&spec, &inputs));
+    }
+    if refused(&problems) {
+        Err(source.locate(problems))
+    } else {
+        Ok(Checked { spec, inputs, warnings: source.locate(problems) })
+    }
+}
+
+fn read_inputs(spec: &Spec, reader: &mut dyn Reader, problems: &mut Vec<Problem>) -> Inputs {
+    let mut inputs = Inputs::default();
+    for (keys, written) in spec.sources() {
+        if !inputs.sources.contains_key(written) {
+            match reader.source(written) {
+                Ok(content) => drop(inputs.sources.insert(written.to_owned(), content)),
+                Err(why) => problems
+                    .push(Problem::error(&Vec::from_iter(keys.iter().map(String::as_str)), why)),
+            }
+        }
+    }
+    for (name, source) in &spec.secrets {
+        match reader.secret(name, source) {
+            Ok(value) => drop(inputs.secrets.insert(name.clone(), SecretValue(value))),
+            Err(why) => problems.push(Problem::error(&["secrets", name], why)),
+        }
+    }
+    inputs
 }

@@ -95,7 +95,7 @@ async fn form(
     latest: &mut Option<Status>,
 ) -> anyhow::Result<()> {
     let client = Client::new(vec![address], secrets)?;
-    let spec = muster_core::check("the demo's spec", SPEC, &[])?.spec;
+    let spec = muster_core::check("the demo's spec", SPEC, &[])?;
     remote::send_spec(&client, &spec, secrets, false, &mut Progress::new()).await?;
     Ok(remote::follow(&client, latest, None).await?)
 }

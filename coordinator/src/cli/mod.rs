@@ -2,6 +2,7 @@
 
 mod args;
 mod demo;
+mod inputs;
 mod offline;
 mod remote;
 mod serve;

@@ -7,7 +7,8 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
-use muster_core::spec::Spec;
+use muster_core::Checked;
+use muster_core::spec::Source;
 use muster_proto::address::DEFAULT_PORT;
 use muster_proto::token::Claims;
 use muster_proto::{CoordinatorAddress, Host, PoolName, PoolToken};
@@ -15,6 +16,7 @@ use serde_json::json;
 
 use super::Usage;
 use super::args::{Global, SpecArgs, TokenScope, UserDataArgs};
+use super::inputs::Beside;
 use crate::secrets::Secrets;
 use crate::user_data;
 
@@ -61,7 +63,11 @@ pub fn create(path: &Path, content: &str, mode: u32) -> anyhow::Result<bool> {
 }
 
 /// Reads and checks a spec, and prints its warnings.
-pub fn read_spec(source: &SpecArgs) -> anyhow::Result<Spec> {
+pub fn read_spec(
+    global: &Global,
+    source: &SpecArgs,
+    with_secrets: bool,
+) -> anyhow::Result<Checked> {
     let (name, bytes) = if source.spec == Path::new("-") {
         let mut bytes = Vec::new();
         ("standard input".to_owned(), std::io::stdin().read_to_end(&mut bytes).map(|_| bytes))
@@ -73,15 +79,20 @@ pub fn read_spec(source: &SpecArgs) -> anyhow::Result<Spec> {
     })?;
     let text = String::from_utf8(bytes)
         .map_err(|_| Usage(format!("{name} is not UTF-8; save it with that encoding")))?;
-    let checked = muster_core::check(&name, &text, &source.overrides)?;
+    let checked = muster_core::check_with(
+        &name,
+        &text,
+        &source.overrides,
+        &mut Beside::new(&source.spec, &global.secrets, with_secrets),
+    )?;
     if !checked.warnings.is_empty() {
         eprintln!("{}", checked.warnings);
     }
-    Ok(checked.spec)
+    Ok(checked)
 }
 
 pub fn check(global: &Global, source: &SpecArgs) -> anyhow::Result<()> {
-    let spec = read_spec(source)?;
+    let spec = read_spec(global, source, false)?.spec;
     let pools: Vec<_> =
         spec.pools.iter().map(|(name, pool)| format!("{} in {name}", pool.count)).collect();
     global
@@ -110,10 +121,10 @@ pub fn sign(secrets: &Secrets, pool: PoolName, scope: TokenScope) -> anyhow::Res
 /// A mistyped pool would show only once its machines have booted. The spec is not needed, though.
 fn warn_of_unknown(pool: &PoolName) {
     let text = std::fs::read_to_string(SPEC_FILE).unwrap_or_default();
-    if let Ok(checked) = muster_core::check(SPEC_FILE, &text, &[])
-        && !checked.spec.pools.contains_key(pool)
+    if let Ok(spec) = Source::read(SPEC_FILE, &text, &[]).and_then(|source| source.spec())
+        && !spec.pools.contains_key(pool)
     {
-        let known: Vec<_> = checked.spec.pools.keys().map(PoolName::as_str).collect();
+        let known: Vec<_> = spec.pools.keys().map(PoolName::as_str).collect();
         eprintln!(
             "warning: {SPEC_FILE} has no pool `{pool}`; {}",
             muster_core::spec::suggest(pool.as_str(), &known)

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use muster_core::spec::Spec;
+use muster_core::Checked;
+use muster_proto::Secret;
 use muster_proto::text::printable;
 use muster_proto::v1::node_request::Verb;
 use muster_proto::v1::{
@@ -51,13 +52,14 @@ impl Progress {
 /// Applying is safe to repeat, so a lost answer is simply asked for again.
 pub async fn send_spec(
     client: &Client,
-    spec: &Spec,
+    checked: &Checked,
     secrets: &Secrets,
     found: bool,
     progress: &mut Progress,
 ) -> anyhow::Result<ApplyResponse> {
     let request = ApplyRequest {
-        spec: serde_json::to_string(spec)?,
+        spec: serde_json::to_string(&checked.spec)?,
+        inputs: Some(Secret::new(serde_json::to_string(&checked.inputs)?)),
         secrets: Some(secrets.to_text()?),
         found,
     };
@@ -70,12 +72,12 @@ pub async fn send_spec(
 }
 
 pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
-    let spec = offline::read_spec(&args.source)?;
+    let checked = offline::read_spec(global, &args.source, true)?;
     let secrets = global.read_secrets()?;
     let (client, mut progress) = (global.client(&secrets)?, Progress::new());
     let Ok(applied) = tokio::time::timeout(
         args.timeout,
-        send_spec(&client, &spec, &secrets, args.found, &mut progress),
+        send_spec(&client, &checked, &secrets, args.found, &mut progress),
     )
     .await
     else {
@@ -89,7 +91,7 @@ pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
         &applied,
         &format!(
             "Spec {} of {} {verb}.{keys} `muster wait` follows the nodes.",
-            applied.generation, spec.name
+            applied.generation, checked.spec.name
         ),
     )
 }

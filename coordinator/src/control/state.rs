@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use muster_core::Checked;
 use muster_core::model::{Change, Stored, Time};
 use muster_core::planner::{AttachError, Decision, Declined, Planner};
-use muster_core::spec::Spec;
 use muster_proto::v1::{ApplyResponse, Assignment, Hello, Report};
 use muster_proto::{Digest, NodeName, Secret};
 use tokio::sync::{oneshot, watch};
@@ -94,7 +94,7 @@ impl State {
     /// `keys` are the operator's, and are used only by a coordinator that has none.
     pub fn apply(
         &mut self,
-        spec: Spec,
+        Checked { spec, inputs, .. }: Checked,
         keys: Keys,
         found: bool,
     ) -> Result<ApplyResponse, Declined> {
@@ -105,7 +105,7 @@ impl State {
             Planner::new(spec.clone(), keys.secrets.join.clone(), now)
         });
         self.keys.send_replace(Some(keys));
-        planner.apply(spec, found, now)
+        planner.apply(spec, inputs, found, now)
     }
 
     pub fn attach(

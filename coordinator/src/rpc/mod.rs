@@ -31,7 +31,10 @@ pub async fn serve(
         .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
         .max_concurrent_streams(STREAMS_PER_CONNECTION)
         .add_service(AgentServer::new(agents).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(OperatorServer::new(operator::OperatorService { control }))
+        .add_service(
+            OperatorServer::new(operator::OperatorService { control })
+                .max_decoding_message_size(MAX_MESSAGE_BYTES),
+        )
         .serve_with_incoming(listener::accept(listener, tls))
         .await
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use muster_core::model::Time;
+use muster_core::model::{Inputs, Time};
 use muster_core::planner::{Declined, Planner};
 use muster_proto::v1::node_request::Verb;
 use muster_proto::v1::operator_server::Operator;
@@ -78,9 +78,13 @@ impl Operator for OperatorService {
         &self,
         request: Request<ApplyRequest>,
     ) -> Result<Response<ApplyResponse>, Status> {
-        let ApplyRequest { spec, secrets, found } = authorised(request)?;
+        let ApplyRequest { spec, secrets, found, inputs } = authorised(request)?;
         // Checked again, since the command line may be of another release.
-        let spec = muster_core::check("spec", &spec, &[]).map_err(invalid)?.spec;
+        let inputs = inputs.map(|json| serde_json::from_str::<Inputs>(json.expose())).transpose();
+        let mut inputs = inputs
+            .map_err(|_| invalid("the spec's sources and secrets are malformed"))?
+            .unwrap_or_default();
+        let spec = muster_core::check_with("spec", &spec, &[], &mut inputs).map_err(invalid)?;
         let secrets = Secrets::parse(secrets.unwrap_or_default().expose())
             .map_err(|error| invalid(format_args!("the secrets file {error}")))?;
         if self.control.keys.borrow().as_ref().is_some_and(|keys| keys.secrets != secrets) {

@@ -60,6 +60,16 @@ pub enum Reason {
     Unreadable(String),
 
     // Plans and tasks.
+    #[error(
+        "{what} needs the addresses of pool `{pool}`, which is short of its `count`; start its machines"
+    )]
+    PoolIncomplete { what: String, pool: PoolName },
+    #[error("{what} cannot be made: {fault}; correct the spec and run `muster apply`")]
+    Template { what: String, fault: String },
+    #[error(
+        "the cluster hook {hook} runs when this pool and {pools} are prepared; see their nodes"
+    )]
+    HookAwaits { hook: String, pools: String },
     #[error("running {0}")]
     Step(String),
     #[error("{0}")]

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use muster_proto::{Digest, Host, NodeName, PoolName};
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterCa, Credential, Intent, Time};
+use super::{ClusterCa, Credential, Inputs, Intent, Time};
 use crate::spec::Spec;
 
 /// Everything that the planner starts from.
@@ -33,6 +33,8 @@ pub enum Change {
 pub struct Applied {
     pub spec: Spec,
     pub generation: u64,
+    #[serde(default)]
+    pub inputs: Inputs,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,6 +59,15 @@ pub struct ClusterRecord {
     /// The cluster-wide task that a server is running.
     pub chore: Option<Chore>,
     pub evictions: BTreeMap<NodeName, Eviction>,
+    /// By the hook's name.
+    pub hooks: BTreeMap<String, ClusterHook>,
+}
+
+/// Which node runs a cluster hook. Another takes over only if that one is removed before it is done.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterHook {
+    pub key: Digest,
+    pub done: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,6 +98,9 @@ pub struct NodeRecord {
     pub seen: Seen,
     pub task: Option<TaskRecord>,
     pub failure: Option<Failure>,
+    /// It has reached its goal once, so its post-ready hooks are due.
+    #[serde(default)]
+    pub was_ready: bool,
     /// When `node retry` was last run.
     pub retried: Time,
 }

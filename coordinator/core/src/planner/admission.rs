@@ -223,6 +223,7 @@ impl Planner {
             pool: pool.clone(),
             approved: false,
             on_certificate: false,
+            was_ready: false,
             address: None,
             seen: Seen::Never,
             task: None,
@@ -244,6 +245,7 @@ impl Planner {
         }
         self.cluster.founder.take_if(|founder| founder == name);
         self.nodes.remove(name);
+        self.rosters_changed = true;
         self.names.remove(&key);
         self.pool_sizes.entry(pool).and_modify(|size| *size -= 1);
         if self.infrastructure.remove(name) {

@@ -7,12 +7,19 @@ use serde_json::Value;
 
 use super::node::Link;
 use super::{Declined, Planner};
-use crate::model::{Applied, Change, Intent, Membership, Time};
+use crate::model::{Applied, Change, Inputs, Intent, Membership, Time};
+use crate::render::rehearsal;
 use crate::spec::Spec;
 
 impl Planner {
-    /// `spec` must have passed [`crate::check`]. `found` waives the count of etcd nodes.
-    pub fn apply(&mut self, spec: Spec, found: bool, now: Time) -> Result<ApplyResponse, Declined> {
+    /// `spec` must have passed [`crate::check_with`]. `found` waives the count of etcd nodes.
+    pub fn apply(
+        &mut self,
+        spec: Spec,
+        inputs: Inputs,
+        found: bool,
+        now: Time,
+    ) -> Result<ApplyResponse, Declined> {
         self.may_change_pools(&spec)?;
         // Whoever rebuilt a coordinator with the wrong spec must be able to correct it.
         let mistaken =
@@ -27,15 +34,31 @@ impl Planner {
         }
         self.cluster.count_waived = found && self.cluster.ca.is_none();
         let as_json = |spec: &Spec| serde_json::to_value(spec).unwrap_or_default();
-        let changed_keys = differences(&as_json(self.spec()), &as_json(&spec));
-        let changed = spec != *self.spec() || self.applied.generation == 0;
+        let mut changed_keys = differences(&as_json(self.spec()), &as_json(&spec));
+        let before = &self.applied.inputs;
+        let sources = inputs
+            .sources
+            .iter()
+            .filter(|(path, new)| before.sources.get(*path).is_some_and(|old| old != *new));
+        let secrets = inputs
+            .secrets
+            .iter()
+            .filter(|(name, new)| before.secrets.get(*name).is_some_and(|old| old != *new));
+        changed_keys.extend(
+            sources
+                .map(|(path, _)| path.clone())
+                .chain(secrets.map(|(name, _)| format!("secrets.{name}"))),
+        );
+        let changed = spec != *self.spec() || inputs != *before || self.applied.generation == 0;
         if changed {
             if spec.kubernetes.distro != self.spec().kubernetes.distro
                 || spec.kubernetes.start != self.spec().kubernetes.start
             {
                 self.cluster.founder = None;
             }
-            self.applied = Applied { spec, generation: self.applied.generation + 1 };
+            (self.template_pools, self.rosters_changed) =
+                (rehearsal::pools_in_templates(&spec, &inputs), true);
+            self.applied = Applied { spec, inputs, generation: self.applied.generation + 1 };
             self.decision.changes.push(Change::Applied(self.applied.clone().into()));
             self.last_activity = now;
             // A new spec is the usual way to mend a failure.

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use muster_proto::v1::{Assignment, Facts, Impact, Probe, Report, Step, Task};
+use muster_proto::v1::{Assignment, Facts, Impact, Probe, Report, Rule, Step, Task};
 use muster_proto::{Digest, Host, NodeName};
 use prost::Message;
 
 use super::node::Planned;
+use super::preparing::Surroundings;
 use super::{Enrolled, Planner, address};
 use crate::distro::{Target, Watch};
 use crate::model::{Membership, Reason, Seen};
@@ -26,6 +27,15 @@ struct Draft {
 }
 
 impl Draft {
+    /// Stops at the first that cannot be made, and is false then.
+    fn add_in_order(&mut self, parts: Vec<Result<Vec<Step>, Reason>>) -> bool {
+        parts.into_iter().all(|part| {
+            let made = part.is_ok();
+            self.add(part);
+            made
+        })
+    }
+
     fn add(&mut self, part: Result<Vec<Step>, Reason>) {
         match part {
             Ok(steps) => self.steps.extend(steps),
@@ -89,6 +99,12 @@ impl Planner {
     ) -> Option<(Assignment, Planned)> {
         let (link, report, facts) = (it.node.link.as_ref()?, it.node.report()?, it.node.facts()?);
         let mut draft = Draft { obstacle: address.clone().err(), ..Draft::default() };
+        let Surroundings { before, after } = self.surroundings(it, report, address.clone());
+        // Until its disk is read, nobody knows whether a step would disrupt a running node.
+        let is_read =
+            link.membership.as_ref().is_ok_and(|membership| *membership != Membership::Unknown);
+        let host_is_prepared = is_read && draft.add_in_order(before);
+        let host_steps = draft.steps.len();
         self.add_hardware(&mut draft, it, facts);
         if it.pool.has(Role::LoadBalancer) {
             draft.probes.push(haproxy::probe());
@@ -114,9 +130,19 @@ impl Planner {
             ));
         }
 
+        if !host_is_prepared {
+            draft.steps.truncate(host_steps);
+        } else if draft.obstacle.is_none() {
+            draft.add_in_order(after);
+        }
         let Draft { mut steps, probes, obstacle, remark } = draft;
         step::fingerprint(&mut steps);
-        let held = hold_disruptions(&mut steps, report, it.node.membership());
+        // A load balancer is in no cluster, and yet in its data path.
+        let was_serving = it.node.returning && report.journal.contains_key(haproxy::RELOAD);
+        let in_service =
+            it.pool.has(Role::LoadBalancer) && (it.node.record.was_ready || was_serving);
+        let running = in_service || matches!(it.node.membership(), Membership::Member { .. });
+        let held = if running { hold_disruptions(&mut steps, report) } else { Vec::new() };
         let plan = step::seal(steps, it.node.record.retried.0);
         let planned = Planned { digest: plan.digest.clone(), sent: None, obstacle, remark, held };
         Some((Assignment { plan: Some(plan), probes, tasks: self.tasks(it) }, planned))
@@ -131,12 +157,8 @@ impl Planner {
             .filter(|gpus| facts.gpus < *gpus)
             .map(|gpus| format!("it has {} of {gpus} GPUs", facts.gpus));
         if let Some(wanted) = &it.pool.infiniband {
-            draft.probes.push(fabric::probe());
             match fabric::compute_ports(wanted, &facts.rdma_ports) {
-                Ok(ports) => draft.add(
-                    current(it, fabric::CURRENT)
-                        .map(|file| vec![fabric::step(fabric::nccl_conf(wanted, &ports, file))]),
-                ),
+                Ok(ports) => draft.steps.push(fabric::step(wanted, &ports)),
                 Err(lack) => {
                     shortfall =
                         Some(shortfall.map_or(lack.clone(), |gpus| format!("{gpus}, and {lack}")))
@@ -248,15 +270,12 @@ fn current<'a>(it: Enrolled<'a>, probe: &str) -> Result<&'a str, Reason> {
     probes.known(probe).map(Option::unwrap_or_default).ok_or_else(unknown)
 }
 
-/// Keeps every change that would disrupt a node from one that is, or may be, running. The node's
+/// Keeps every change that would disrupt a node from one that is running. The node's
 /// own journal says what was last released to it, so this also holds after the loss of the store.
-fn hold_disruptions(steps: &mut [Step], report: &Report, membership: Membership) -> Vec<String> {
-    if !matches!(membership, Membership::Member { .. } | Membership::Unknown) {
-        return Vec::new();
-    }
+fn hold_disruptions(steps: &mut [Step], report: &Report) -> Vec<String> {
     let disrupts = |step: &&mut Step| {
-        step.impact() >= Impact::Restart
-            && report.journal.get(&step.name) != Some(&step.fingerprint)
+        let is_spent = |done: &String| *done == step.fingerprint || step.rule() == Rule::Once;
+        step.impact() >= Impact::Restart && !report.journal.get(&step.name).is_some_and(is_spent)
     };
     steps
         .iter_mut()

@@ -42,7 +42,10 @@ impl Planner {
             let next = match self.standing(it, now) {
                 Standing::Due(next) => Some(next),
                 Standing::Halted(halt) if halt.phase != Phase::Configured => None,
-                Standing::Halted(_) | Standing::Ready => continue,
+                Standing::Halted(_) | Standing::Ready => {
+                    self.note_ready(&name);
+                    continue;
+                }
             };
             match next {
                 Some(Move::Found) => {

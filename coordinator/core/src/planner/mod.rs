@@ -15,6 +15,7 @@ mod joining;
 mod kubeconfig;
 mod node;
 mod operations;
+mod preparing;
 mod reports;
 mod standing;
 mod status;
@@ -34,6 +35,8 @@ use crate::model::{
     Applied, Change, ClusterRecord, JoinSecrets, KubeNode, NodeRecord, Observation, Reason,
     Retired, Stored, Time,
 };
+use crate::render::rehearsal;
+use crate::render::templates::Rosters;
 use crate::spec::{Pool, Spec};
 use admission::Applicant;
 use node::Node;
@@ -76,6 +79,10 @@ pub struct Planner {
 
     applicants: BTreeMap<Digest, Applicant>,
     view: View,
+    /// The pools that templates look at, and the nodes of those that are complete.
+    template_pools: BTreeSet<PoolName>,
+    rosters: Rosters,
+    rosters_changed: bool,
     observer_since: Time,
     kube: Observation<BTreeMap<NodeName, KubeNode>>,
     /// Since when Kubernetes has been seen not to hear from each kubelet.
@@ -113,11 +120,14 @@ impl Planner {
 
     /// For the first `apply` that a store sees, which must follow at once.
     pub fn new(spec: Spec, secrets: JoinSecrets, now: Time) -> Self {
-        Self::empty(Applied { spec, generation: 0 }, secrets, now)
+        Self::empty(Applied { spec, generation: 0, inputs: Default::default() }, secrets, now)
     }
 
     fn empty(applied: Applied, secrets: JoinSecrets, now: Time) -> Self {
         Self {
+            template_pools: rehearsal::pools_in_templates(&applied.spec, &applied.inputs),
+            rosters: Rosters::new(),
+            rosters_changed: true,
             applied,
             secrets,
             cluster: ClusterRecord::default(),
@@ -157,6 +167,9 @@ impl Planner {
         loop {
             let mut considered = self.assign_dirty();
             self.survey(now);
+            self.update_rosters();
+            considered.append(&mut self.assign_dirty());
+            self.assign_cluster_hooks();
             considered.append(&mut self.assign_dirty());
             self.dispatch(considered, now, random);
             if self.dirty.is_empty() {
@@ -225,6 +238,7 @@ impl Planner {
         let Some(node) = self.nodes.get_mut(name) else { return };
         let before = node.record.clone();
         change(&mut node.record);
+        self.rosters_changed |= node.record.address != before.address;
         if node.record != before {
             self.unsaved.insert(name.clone());
             self.dirty.insert(name.clone());

@@ -216,7 +216,8 @@ impl Planner {
             );
         }
         let abandoned = self.cluster.abandoned.iter().copied().chain(lost).collect();
-        self.cluster = ClusterRecord { abandoned, ..ClusterRecord::default() };
+        let hooks = std::mem::take(&mut self.cluster.hooks);
+        self.cluster = ClusterRecord { abandoned, hooks, ..ClusterRecord::default() };
         self.kube = crate::model::Observation::UNKNOWN;
         for name in Vec::from_iter(self.nodes.keys().cloned()) {
             self.edit(&name, |record| (record.task, record.failure) = (None, None));

@@ -71,9 +71,26 @@ impl Standing {
 
 impl Planner {
     pub(super) fn standing(&self, it: Enrolled, now: Time) -> Standing {
-        self.preparation(it)
+        let standing = self
+            .preparation(it)
             .and_then(|()| self.once_prepared(it, now))
-            .unwrap_or_else(Standing::Halted)
+            .unwrap_or_else(Standing::Halted);
+        let at_goal = matches!(
+            standing,
+            Standing::Ready | Standing::Halted(Halt { phase: Phase::Configured, .. })
+        );
+        match self.awaited_hook(it).filter(|_| at_goal) {
+            Some(hook) => {
+                let pools = hook
+                    .after
+                    .iter()
+                    .map(|pool| format!("`{pool}`"))
+                    .collect::<Vec<_>>()
+                    .join(", ");
+                Standing::Halted(Reason::HookAwaits { hook: hook.name.clone(), pools }.into())
+            }
+            None => standing,
+        }
     }
 
     /// `Ok` when the node is connected and idle, has applied its whole plan, and is fit to join.

@@ -1,16 +1,11 @@
 //! Picks a node's InfiniBand compute ports, and writes `/etc/nccl.conf` for them.
 
-use muster_proto::v1::{Probe, RdmaPort, Step};
+use muster_proto::v1::{RdmaPort, Step};
 
-use super::{probe, step};
+use super::step;
 use crate::spec::Infiniband;
 
 const NCCL_FILE: &str = "/etc/nccl.conf";
-/// The file that the node has now.
-pub const CURRENT: &str = "nccl-config";
-const BEGIN: &str =
-    "# BEGIN muster: rewritten from the spec. NCCL uses the first setting of each variable.";
-const END: &str = "# END muster";
 
 /// The usable ports in natural order, or what the node lacks. They are chosen by what they are,
 /// since device names differ from image to image.
@@ -60,26 +55,18 @@ pub fn compute_ports<'a>(
     Err(format!("InfiniBand has {} of {needed} ports active: {why}", fabric.len()))
 }
 
-/// muster's block goes first and so wins; whatever else the file had stays below it.
-pub fn nccl_conf(wanted: &Infiniband, ports: &[&RdmaPort], current: &str) -> String {
+/// NCCL takes the first setting of a variable, so these win over whatever else the file has.
+pub fn step(wanted: &Infiniband, ports: &[&RdmaPort]) -> Step {
+    step::section(NCCL_FILE, nccl_lines(wanted, ports))
+}
+
+fn nccl_lines(wanted: &Infiniband, ports: &[&RdmaPort]) -> String {
     let mut variables = wanted.nccl.clone();
     let adapters: Vec<_> =
         ports.iter().map(|port| format!("{}:{}", port.device, port.port)).collect();
     // The leading '=' asks for exact names; without it mlx5_1 also matches mlx5_10.
     variables.entry("NCCL_IB_HCA".to_owned()).or_insert(format!("={}", adapters.join(",")));
-    let block: String = variables.iter().map(|(key, value)| format!("{key}={value}\n")).collect();
-    let ours =
-        current.split_once(BEGIN).and_then(|(above, rest)| Some((above, rest.split_once(END)?.1)));
-    let (above, below) = ours.unwrap_or((current, ""));
-    format!("{BEGIN}\n{block}{END}\n{above}{}", below.strip_prefix('\n').unwrap_or(below))
-}
-
-pub fn probe() -> Probe {
-    probe::read(CURRENT, NCCL_FILE)
-}
-
-pub fn step(nccl_conf: String) -> Step {
-    step::file(NCCL_FILE, nccl_conf, 0o644)
+    variables.iter().map(|(key, value)| format!("{key}={value}\n")).collect()
 }
 
 #[cfg(test)]
@@ -107,7 +94,7 @@ mod tests {
     }
 
     #[test]
-    fn only_fast_active_infiniband_ports_are_named_and_the_images_lines_are_kept() {
+    fn only_fast_active_infiniband_ports_are_named() {
         let found = [
             port("mlx5_10", "InfiniBand", "ACTIVE", 400),
             port("mlx5_9", "Infiniband", "ACTIVE", 400),
@@ -117,13 +104,10 @@ mod tests {
             RdmaPort { switch_management: true, ..port("mlx5_2", "InfiniBand", "ACTIVE", 400) },
         ];
         let ports = compute_ports(&wanted(2), &found).unwrap();
-        let written = nccl_conf(&wanted(2), &ports, "NCCL_TOPO_FILE=/opt/topo.xml\n");
-        let settings: Vec<_> = written.lines().filter(|line| !line.starts_with('#')).collect();
         assert_eq!(
-            settings,
-            ["NCCL_IB_HCA==mlx5_9:1,mlx5_10:1", "NCCL_IB_SL=1", "NCCL_TOPO_FILE=/opt/topo.xml"]
+            nccl_lines(&wanted(2), &ports),
+            "NCCL_IB_HCA==mlx5_9:1,mlx5_10:1\nNCCL_IB_SL=1\n"
         );
-        assert_eq!(nccl_conf(&wanted(2), &ports, &written), written);
     }
 
     #[test]

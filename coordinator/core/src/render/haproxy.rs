@@ -13,6 +13,8 @@ use super::step::{self, StepExt};
 
 const CONFIG_FILE: &str = "/etc/haproxy/haproxy.cfg";
 const TEMPLATE: &str = include_str!("../../templates/haproxy.cfg");
+/// In the journal of a load balancer that has been put into service.
+pub const RELOAD: &str = "reload:haproxy";
 /// The config that the load balancer has now.
 pub const CURRENT: &str = "haproxy-config";
 

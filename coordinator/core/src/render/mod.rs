@@ -1,11 +1,16 @@
 //! Turns the spec and a node's facts into steps and file contents.
 
 pub mod fabric;
+pub mod files;
 pub mod haproxy;
+pub mod hooks;
 pub mod kubeconfig;
 pub mod probe;
+pub mod rehearsal;
 pub mod settings;
 pub mod step;
+pub mod system;
+pub mod templates;
 
 /// The Kubernetes API's port, on servers and load balancers alike.
 pub const API_PORT: u16 = 6443;

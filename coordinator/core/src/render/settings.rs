@@ -27,6 +27,16 @@ pub fn merge(base: &mut Value, over: &Value) {
     }
 }
 
+/// For `vars`: maps merge key by key, and everything else replaces.
+pub fn overlay(base: &mut Value, over: &Value) {
+    match (&mut *base, over) {
+        (Value::Object(base), Value::Object(over)) => over
+            .iter()
+            .for_each(|(key, value)| overlay(base.entry(key).or_insert(Value::Null), value)),
+        (base, over) => *base = over.clone(),
+    }
+}
+
 /// The value at a path of keys.
 pub fn lookup<'a>(settings: &'a Settings, path: &[&str]) -> Option<&'a Value> {
     let (first, rest) = path.split_first()?;

@@ -11,7 +11,7 @@ use muster_proto::v1::{
 };
 use prost::Message;
 
-fn step(name: String, action: Action) -> Step {
+pub fn named(name: String, action: Action) -> Step {
     Step { name, action: Some(action), ..Step::default() }
 }
 
@@ -22,22 +22,38 @@ pub fn file(path: &str, content: impl Into<Text>, mode: u32) -> Step {
         mode,
         ..FileStep::default()
     };
-    step(format!("file:{path}"), Action::File(file))
+    named(format!("file:{path}"), Action::File(file))
+}
+
+/// muster's lines at the top of a file whose other lines stay.
+pub fn section(path: &str, lines: String) -> Step {
+    let file = FileStep {
+        path: path.to_owned(),
+        content: Some(lines.into()),
+        mode: 0o644,
+        section: true,
+        ..FileStep::default()
+    };
+    named(format!("file:{path}"), Action::File(file))
 }
 
 pub fn rename(from: &str, to: &str) -> Step {
-    step(
+    named(
         format!("move:{from}"),
         Action::Move(MoveStep { from: from.to_owned(), to: to.to_owned() }),
     )
 }
 
 pub fn read(path: &str) -> Step {
-    step(format!("read:{path}"), Action::Read(ReadStep { path: path.to_owned() }))
+    named(format!("read:{path}"), Action::Read(ReadStep { path: path.to_owned() }))
 }
 
 pub fn argv(words: &[&str], timeout_seconds: u32) -> CommandStep {
-    CommandStep { argv: words.iter().map(ToString::to_string).collect(), timeout_seconds }
+    CommandStep {
+        argv: words.iter().map(ToString::to_string).collect(),
+        timeout_seconds,
+        ..CommandStep::default()
+    }
 }
 
 pub fn command(name: &str, words: &[&str], timeout_seconds: u32) -> Step {
@@ -45,16 +61,16 @@ pub fn command(name: &str, words: &[&str], timeout_seconds: u32) -> Step {
 }
 
 pub fn run(name: &str, command: CommandStep) -> Step {
-    step(format!("command:{name}"), Action::Command(command))
+    named(format!("command:{name}"), Action::Command(command))
 }
 
 pub fn http(name: &str, request: HttpRequest) -> Step {
-    step(format!("http:{name}"), Action::Http(request))
+    named(format!("http:{name}"), Action::Http(request))
 }
 
 pub fn service(name: &str, verb: Verb) -> Step {
     let word = verb.as_str_name().trim_start_matches("VERB_").to_lowercase();
-    step(
+    named(
         format!("{word}:{name}"),
         Action::Service(ServiceStep { name: name.to_owned(), verb: verb.into() }),
     )
@@ -62,7 +78,7 @@ pub fn service(name: &str, verb: Verb) -> Step {
 
 /// A `timeout_seconds` of zero waits for ever.
 pub fn wait(name: &str, kind: check::Kind, reason: String, timeout_seconds: u32) -> Step {
-    step(
+    named(
         format!("wait:{name}"),
         Action::Wait(WaitStep { check: Some(Check { kind: Some(kind) }), reason, timeout_seconds }),
     )
@@ -145,7 +161,7 @@ pub fn fingerprint(steps: &mut [Step]) {
 
 /// What takes a step's place while its change is held back.
 pub fn keep(held: &Step) -> Step {
-    step(held.name.clone(), Action::Keep(KeepStep {}))
+    named(held.name.clone(), Action::Keep(KeepStep {}))
 }
 
 pub fn seal(steps: Vec<Step>, retry: u64) -> Plan {

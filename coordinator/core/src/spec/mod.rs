@@ -1,21 +1,26 @@
 //! The cluster spec: its types, how it is read, and what makes it valid.
 
 mod de;
+mod host;
+mod layers;
 mod problem;
 mod source;
 mod tree;
 mod validate;
+mod validate_host;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use muster_proto::name::ClusterName;
-use muster_proto::{Host, PoolName};
+use muster_proto::{Host, NodeName, PoolName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use de::suggest;
+pub use host::{Hook, HostSetup, Mode, NodeSetup, Placement, SecretSource, Stage, Timeout, When};
+pub use layers::Layer;
 pub use problem::{Problem, Problems};
 pub use source::{Override, Source};
 pub use validate::validate;
@@ -43,6 +48,20 @@ pub struct Spec {
     /// Groups of like machines, by name.
     #[schemars(with = "BTreeMap<String, Pool>")]
     pub pools: BTreeMap<PoolName, Pool>,
+    /// Values for templates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub vars: Settings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host: HostSetup,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hooks: Vec<Hook>,
+    /// Read by `apply`, for templates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secrets: BTreeMap<String, SecretSource>,
+    /// Additions for single nodes, by name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "BTreeMap<String, NodeSetup>")]
+    pub nodes: BTreeMap<NodeName, NodeSetup>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -139,6 +158,13 @@ pub struct Pool {
     /// A node with fewer NVIDIA GPUs waits and does not join.
     pub gpus: Option<u32>,
     pub infiniband: Option<Infiniband>,
+    /// Values for templates.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub vars: Settings,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host: HostSetup,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hooks: Vec<Hook>,
     /// The distro's own settings, merged over `kubernetes.config`.
     #[serde(default)]
     pub config: Settings,
@@ -174,6 +200,11 @@ pub struct Infiniband {
     /// Further lines for /etc/nccl.conf.
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub nccl: BTreeMap<String, String>,
+}
+
+/// A key that is not used is not sent, so that an older coordinator takes the spec.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 fn yes() -> bool {

@@ -16,6 +16,7 @@ pub fn validate(spec: &Spec) -> Vec<Problem> {
     for (name, pool) in &spec.pools {
         check_pool(name.as_str(), pool, &mut problems);
     }
+    super::validate_host::validate(spec, &mut problems);
     if spec.has_kubernetes() {
         check_servers(spec, &mut problems);
         check_ranges(spec, &mut problems);

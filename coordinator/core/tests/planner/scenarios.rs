@@ -26,7 +26,7 @@ fn disks(sim: &Sim) -> Vec<impl PartialEq + std::fmt::Debug + use<>> {
 
 fn apply(sim: &mut Sim, change: impl FnOnce(&mut muster_core::spec::Spec)) -> Result<(), String> {
     change(&mut sim.spec);
-    sim.operate(|planner, spec, now| planner.apply(spec, false, now))
+    sim.operate(|planner, spec, now| planner.apply(spec, Default::default(), false, now))
         .map(drop)
         .map_err(|declined| declined.to_string())
 }
@@ -64,7 +64,7 @@ fn nothing_is_founded_until_every_etcd_node_is_there_or_an_operator_says_so() {
     sim.run_for(300);
     assert!(sim.world.clusters.is_empty());
     sim.expect("workers-0", Phase::Waiting, "needs 3 etcd nodes connected and blank, and has 2");
-    sim.operate(|planner, spec, now| planner.apply(spec, true, now)).unwrap();
+    sim.operate(|planner, spec, now| planner.apply(spec, Default::default(), true, now)).unwrap();
     sim.run_for(60);
     sim.expect("workers-0", Phase::Ready, "");
 }

@@ -326,6 +326,9 @@ impl World {
                     Turn::Busy
                 };
             }
+            Action::Folder(_) | Action::Remove(_) => {
+                unreachable!("the simulated specs place no files")
+            }
             Action::Wait(_) | Action::Service(_) | Action::Keep(_) | Action::Read(_) => {}
         }
         Turn::Done

@@ -122,7 +122,8 @@ impl Sim {
         self.planner = Planner::restore(self.store.clone(), join_secrets(), self.now);
         if self.planner.is_none() {
             self.planner = Some(Planner::new(self.spec.clone(), join_secrets(), self.now));
-            self.operate(|planner, spec, now| planner.apply(spec, false, now)).unwrap();
+            self.operate(|planner, spec, now| planner.apply(spec, Default::default(), false, now))
+                .unwrap();
         }
     }
 

@@ -1,0 +1,193 @@
+//! Puts a node's files, settings and hooks around its Kubernetes steps, and decides when the late
+//! hooks are due.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use muster_proto::v1::{Phase, Report, Step};
+use muster_proto::{NodeName, PoolName};
+
+use super::{Enrolled, Planner};
+use crate::model::{ClusterHook, Reason};
+use crate::render::templates::{Rosters, Scope};
+use crate::render::{files, hooks, system};
+use crate::spec::{Hook, Role, Stage};
+
+/// The parts of a plan on either side of the Kubernetes steps. After a part that cannot be made,
+/// nothing may run, since a later script may rely on it.
+pub(super) struct Surroundings {
+    pub before: Vec<Result<Vec<Step>, Reason>>,
+    pub after: Vec<Result<Vec<Step>, Reason>>,
+}
+
+impl Planner {
+    pub(super) fn surroundings(
+        &self,
+        it: Enrolled,
+        report: &Report,
+        address: Result<IpAddr, Reason>,
+    ) -> Surroundings {
+        let (spec, record) = (self.spec(), &it.node.record);
+        let endpoint = self
+            .view
+            .endpoint
+            .clone()
+            .ok_or(Reason::NoEndpoint(spec.endpoint_role().unwrap_or(Role::LoadBalancer)));
+        let no_facts = Default::default();
+        let scope = Scope {
+            spec,
+            inputs: &self.applied.inputs,
+            layers: spec.layers_of(&record.pool, it.name),
+            name: it.name,
+            pool: &record.pool,
+            facts: report.facts.as_ref().unwrap_or(&no_facts),
+            address,
+            endpoint,
+            rosters: &self.rosters,
+        };
+        let all_hooks = || scope.layers.iter().flat_map(|layer| layer.hooks);
+        let hooks_if = |due: &dyn Fn(&Hook) -> bool| {
+            all_hooks()
+                .filter(|hook| due(hook))
+                .map(|hook| hooks::steps(&scope, hook))
+                .collect::<Vec<_>>()
+        };
+        let at = |stage| {
+            hooks_if(&|hook| {
+                hook.at == Some(stage) && (stage != Stage::PostReady || record.was_ready)
+            })
+        };
+        let is_ours = |hook: &Hook| {
+            hook.at.is_none()
+                && self.cluster.hooks.get(&hook.name).is_some_and(|run| run.key == record.key)
+        };
+
+        // What is wanted does not depend on what can be rendered, so waiting never removes a file.
+        let kernel = system::kernel(&scope);
+        let scripts = all_hooks()
+            .flat_map(|hook| hooks::scripts(hook, scope.inputs))
+            .map(|script| script.path());
+        let wanted: BTreeSet<_> = files::paths(&scope)
+            .into_iter()
+            .chain(scripts)
+            .chain(kernel.iter().filter_map(files::path_of))
+            .collect();
+        let host = vec![
+            Ok(files::removals(&report.journal, &wanted)),
+            files::steps(&scope),
+            Ok(kernel),
+            system::hosts(&scope, &report.journal),
+        ];
+        Surroundings {
+            before: [at(Stage::PreFiles), host, at(Stage::PreInstall)].concat(),
+            after: [
+                vec![Ok(system::services(&scope))],
+                at(Stage::PreStart),
+                at(Stage::PostReady),
+                hooks_if(&is_ours),
+            ]
+            .concat(),
+        }
+    }
+
+    /// Call this for a node that has reached its goal. Its post-ready hooks then stay in its plan,
+    /// and a load balancer counts as running. Other nodes are spared the write.
+    pub(super) fn note_ready(&mut self, name: &NodeName) {
+        let matters = |it: Enrolled| {
+            let layers = self.spec().layers_of(&it.node.record.pool, name);
+            it.pool.has(Role::LoadBalancer)
+                || layers
+                    .iter()
+                    .flat_map(|layer| layer.hooks)
+                    .any(|hook| hook.at == Some(Stage::PostReady))
+        };
+        if self.enrolled(name).is_some_and(|it| !it.node.record.was_ready && matters(it)) {
+            self.edit(name, |record| record.was_ready = true);
+        }
+    }
+
+    fn nodes_of<'a>(&'a self, pool: &'a PoolName) -> Option<impl Iterator<Item = Enrolled<'a>>> {
+        let complete =
+            self.pool_sizes.get(pool).copied().unwrap_or(0) >= self.spec().pools.get(pool)?.count;
+        complete.then(|| self.all().filter(move |it| it.node.record.pool == *pool))
+    }
+
+    pub(super) fn update_rosters(&mut self) {
+        if !std::mem::take(&mut self.rosters_changed) {
+            return;
+        }
+        let roster = |pool: &PoolName| {
+            let nodes: Vec<_> = self
+                .nodes_of(pool)?
+                .filter_map(|it| Some((it.name.clone(), it.node.record.address?)))
+                .collect();
+            (nodes.len() >= self.spec().pools.get(pool)?.count as usize)
+                .then(|| (pool.clone(), nodes))
+        };
+        let rosters: Rosters = self.template_pools.iter().filter_map(roster).collect();
+        if rosters != self.rosters {
+            self.rosters = rosters;
+            self.dirty.extend(self.nodes.keys().cloned());
+        }
+    }
+
+    /// Gives each cluster hook to one node, durably, when its pools are prepared.
+    pub(super) fn assign_cluster_hooks(&mut self) {
+        let hooks = self
+            .spec()
+            .pools
+            .iter()
+            .flat_map(|(name, pool)| pool.hooks.iter().map(move |hook| (name, hook)));
+        let open = hooks.filter(|(_, hook)| {
+            hook.at.is_none() && self.cluster.hooks.get(&hook.name).is_none_or(|run| !run.done)
+        });
+        let runs: Vec<_> = open
+            .filter_map(|(pool, hook)| Some((hook.name.clone(), self.runner(pool, hook)?)))
+            .collect();
+        for (hook, (name, run)) in runs {
+            if self.cluster.hooks.insert(hook, run) != Some(run) {
+                self.wake_blocked = true;
+                self.dirty.insert(name);
+            }
+        }
+    }
+
+    fn runner(&self, pool: &PoolName, hook: &Hook) -> Option<(NodeName, ClusterHook)> {
+        let scripts = hooks::scripts(hook, &self.applied.inputs);
+        let in_journal = |it: &Enrolled, name: String| {
+            it.node.report().is_some_and(|report| report.journal.contains_key(&name))
+        };
+        let has_begun = |it: &Enrolled| {
+            scripts.iter().any(|script| in_journal(it, files::step_name(&script.path())))
+        };
+        let assigned = self
+            .cluster
+            .hooks
+            .get(&hook.name)
+            .and_then(|run| self.enrolled(self.names.get(&run.key)?));
+        let it = assigned.or_else(|| {
+            // After the loss of a store, only the journals of the whole pool tell that it has not run.
+            let own: Vec<_> = self.nodes_of(pool)?.collect();
+            let is_prepared = |it: &Enrolled| {
+                self.preparation(*it).map_or_else(|halt| halt.phase == Phase::Configured, |()| true)
+            };
+            let pool_is_prepared = |pool| {
+                let needed = self.spec().pools.get(pool).map_or(0, |pool| pool.count) as usize;
+                self.nodes_of(pool)
+                    .is_some_and(|nodes| nodes.filter(is_prepared).take(needed).count() == needed)
+            };
+            let due = || own.iter().all(is_prepared) && hook.after.iter().all(pool_is_prepared);
+            own.iter().copied().find(has_begun).or_else(|| own.first().copied().filter(|_| due()))
+        })?;
+        let done = scripts.iter().all(|script| in_journal(&it, script.step_name()));
+        Some((it.name.clone(), ClusterHook { key: it.node.record.key, done }))
+    }
+
+    /// A cluster hook of this node's pool that has not been given to any node yet.
+    pub(super) fn awaited_hook<'a>(&self, it: Enrolled<'a>) -> Option<&'a Hook> {
+        let has_runner = |hook: &Hook| {
+            self.cluster.hooks.get(&hook.name).is_some_and(|run| run.done || self.knows(run.key))
+        };
+        it.pool.hooks.iter().find(|hook| hook.at.is_none() && !has_runner(hook))
+    }
+}

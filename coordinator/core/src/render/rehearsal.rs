@@ -1,0 +1,126 @@
+//! Renders every file and hook for made-up nodes, so that `check` finds what would fail on real ones.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr};
+
+use muster_proto::v1::Facts;
+use muster_proto::{Host, NodeName, PoolName};
+
+use super::templates::{self, Rosters, Scope};
+use super::{files, hooks, system};
+use crate::model::{Inputs, Reason};
+use crate::spec::{Layer, Problem, Role, Spec};
+
+const SAMPLE_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+/// A template that loops over a pool is no more wrong with more nodes.
+const MAX_SAMPLE_NODES: u32 = 100;
+
+pub fn rehearse(spec: &Spec, inputs: &Inputs) -> Vec<Problem> {
+    let Ok(sample) = "sample".parse::<NodeName>() else { return Vec::new() };
+    let roster =
+        |count: u32| vec![(sample.clone(), SAMPLE_ADDRESS); count.min(MAX_SAMPLE_NODES) as usize];
+    let rosters: Rosters =
+        spec.pools.iter().map(|(name, pool)| (name.clone(), roster(pool.count))).collect();
+    let facts =
+        Facts { hostname: "sample".into(), architecture: "x86_64".into(), ..Facts::default() };
+    let faults = |pool: &PoolName, name: &NodeName| {
+        let (layers, address, endpoint) =
+            (spec.layers_of(pool, name), Ok(SAMPLE_ADDRESS), Ok(Host::Ip(SAMPLE_ADDRESS)));
+        let scope = Scope {
+            spec,
+            inputs,
+            layers,
+            name,
+            pool,
+            facts: &facts,
+            address,
+            endpoint,
+            rosters: &rosters,
+        };
+        let hooks = scope
+            .layers
+            .iter()
+            .flat_map(|layer| layer.hooks)
+            .map(|hook| hooks::steps(&scope, hook));
+        let parts = [files::steps(&scope), system::hosts(&scope, &Default::default())]
+            .into_iter()
+            .chain(hooks);
+        let fault = |reason| {
+            if let Reason::Template { what, fault } = reason {
+                format!("{what}: {fault}")
+            } else {
+                reason.to_string()
+            }
+        };
+        parts.filter_map(Result::err).map(fault).chain(clashes(&scope)).collect::<Vec<_>>()
+    };
+    let mut problems = Vec::new();
+    let mut seen = BTreeSet::new();
+    let mut refuse = |path: [&str; 2], faults: Vec<String>| {
+        problems.extend(
+            faults
+                .into_iter()
+                .filter(|fault| seen.insert(fault.clone()))
+                .map(|fault| Problem::error(&path, fault)),
+        );
+    };
+    for pool in spec.pools.keys() {
+        refuse(["pools", pool.as_str()], faults(pool, &sample));
+    }
+    // A node's pool is not known offline, so its entry must work in at least one.
+    for name in spec.nodes.keys() {
+        refuse(
+            ["nodes", name.as_str()],
+            spec.pools
+                .keys()
+                .map(|pool| faults(pool, name))
+                .min_by_key(Vec::len)
+                .unwrap_or_default(),
+        );
+    }
+    problems
+}
+
+/// Files that muster writes for this node as well.
+fn clashes(scope: &Scope) -> Vec<String> {
+    let pool = scope.spec.pools.get(scope.pool);
+    let ours = [
+        (
+            "/etc/haproxy/haproxy.cfg",
+            "a load balancer",
+            pool.is_some_and(|pool| pool.has(Role::LoadBalancer)),
+        ),
+        ("/etc/nccl.conf", "`infiniband`", pool.is_some_and(|pool| pool.infiniband.is_some())),
+        ("/etc/hosts", "`hosts`", scope.layers.iter().any(|layer| !layer.host.hosts.is_empty())),
+    ];
+    let paths = files::paths(scope);
+    let clashing = ours.into_iter().filter(|(path, _, written)| *written && paths.contains(*path));
+    clashing
+        .map(|(path, why, _)| format!("{path} is written for {why} too; take it out of `files`"))
+        .collect()
+}
+
+/// The pools whose nodes any template looks at.
+pub fn pools_in_templates(spec: &Spec, inputs: &Inputs) -> BTreeSet<PoolName> {
+    let mut pools = BTreeSet::new();
+    let mut read = |bytes: &[u8]| {
+        pools.extend(templates::pools_used(spec, &String::from_utf8_lossy(bytes)).cloned())
+    };
+    for Layer { host, hooks, .. } in spec.layers() {
+        host.hosts.values().for_each(|address| read(address.as_bytes()));
+        for resolved in host
+            .files
+            .values()
+            .filter(|placement| placement.template)
+            .filter_map(|placement| files::resolve(placement, inputs).ok())
+        {
+            resolved.files("").iter().for_each(|(_, body)| read(body.bytes));
+        }
+        hooks
+            .iter()
+            .filter(|hook| hook.template)
+            .flat_map(|hook| hooks::scripts(hook, inputs))
+            .for_each(|script| read(script.bytes));
+    }
+    pools
+}

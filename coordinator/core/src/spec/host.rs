@@ -1,0 +1,167 @@
+//! What is done on a machine besides Kubernetes: files, kernel settings, services and hooks.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+use std::{fmt, str::FromStr};
+
+use muster_proto::{PoolName, serde_as_string};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+
+/// What can be said of the whole cluster, of a pool, or of one named node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct NodeSetup {
+    /// Values for templates, merged over the pool's and the cluster's.
+    pub vars: Settings,
+    pub host: HostSetup,
+    pub hooks: Vec<Hook>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct HostSetup {
+    /// Files and folders, by their absolute path on the node.
+    pub files: BTreeMap<String, Placement>,
+    /// Kernel modules, loaded now and at every boot.
+    pub modules: Vec<String>,
+    /// Set now and at every boot.
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
+    pub sysctls: BTreeMap<String, String>,
+    /// Names for /etc/hosts. Each address is a template.
+    pub hosts: BTreeMap<String, String>,
+    /// Enabled and started.
+    pub services: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Placement {
+    /// The file's text.
+    pub content: Option<String>,
+    /// A file beside the spec, or folders whose contents are laid over one another.
+    pub source: Vec<String>,
+    pub template: bool,
+    /// In octal. Default: 0644, or 0755 for an executable source; only the owner's bits with a secret.
+    #[schemars(with = "Option<serde_json::Value>")]
+    pub mode: Option<Mode>,
+    /// USER or USER:GROUP. Default: root.
+    pub owner: Option<String>,
+    /// For a folder: delete whatever else is in it.
+    pub replace: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Hook {
+    /// A DNS label. A hook with a new name is a new hook.
+    pub name: String,
+    pub at: Option<Stage>,
+    /// Makes it a cluster hook: it runs once, on one node of its pool, when these pools are prepared.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub after: Vec<PoolName>,
+    /// The script's text.
+    pub script: Option<String>,
+    /// A script beside the spec, or a folder of scripts that run in name order.
+    pub source: Option<String>,
+    #[serde(default)]
+    pub template: bool,
+    #[serde(default)]
+    pub when: When,
+    /// For each try of each script.
+    #[serde(default)]
+    #[schemars(with = "String")]
+    pub timeout: Timeout,
+    /// Further tries before the node has failed.
+    #[serde(default)]
+    pub retries: u32,
+    /// The script may ask for a reboot by exiting with 194.
+    #[serde(default)]
+    pub reboot: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stage {
+    PreFiles,
+    PreInstall,
+    PreStart,
+    PostReady,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum When {
+    #[default]
+    Once,
+    /// Again whenever the script's text changes.
+    Changed,
+}
+
+/// Where `apply` reads a secret from: exactly one of the two.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SecretSource {
+    /// An environment variable.
+    pub env: Option<String>,
+    /// A file, relative to the spec.
+    pub file: Option<String>,
+}
+
+/// Always read as octal, with or without its leading zero.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Mode(pub u32);
+
+impl FromStr for Mode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let digits = text.strip_prefix("0o").unwrap_or(text);
+        let bits =
+            u32::from_str_radix(digits, 8).ok().filter(|bits| *bits <= 0o7777 && digits.len() >= 3);
+        bits.map(Self)
+            .ok_or_else(|| format!("{text:?} is not a mode: write it in octal, like 0640"))
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04o}", self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timeout {
+    pub seconds: u32,
+}
+
+impl Default for Timeout {
+    fn default() -> Self {
+        Self { seconds: 10 * 60 }
+    }
+}
+
+impl FromStr for Timeout {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let seconds =
+            humantime::parse_duration(text).ok().and_then(|span| span.as_secs().try_into().ok());
+        let seconds = seconds.filter(|seconds| *seconds > 0);
+        seconds
+            .map(|seconds| Self { seconds })
+            .ok_or_else(|| format!("{text:?} is not a time-out: write it like 90s or 1h"))
+    }
+}
+
+impl fmt::Display for Timeout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        humantime::format_duration(Duration::from_secs(self.seconds.into())).fmt(f)
+    }
+}
+
+serde_as_string!(Mode);
+serde_as_string!(Timeout);

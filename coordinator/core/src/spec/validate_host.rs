@@ -1,0 +1,149 @@
+//! The rules for `host`, `hooks` and `secrets` that need no file to be read.
+
+use muster_proto::name::{is_dns_label, is_dns_name};
+
+use super::{Hook, Layer, Placement, Problem, Spec, Stage, When};
+
+/// Folders that a machine cannot do without, so that `replace` must not empty them.
+const VITAL: [&str; 14] = [
+    "/etc/kubernetes",
+    "/etc/rancher",
+    "/etc/ssh",
+    "/etc/systemd",
+    "/etc/systemd/system",
+    "/usr/bin",
+    "/usr/lib",
+    "/usr/local",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/share",
+    "/var/lib",
+    "/var/lib/etcd",
+    "/var/lib/kubelet",
+];
+/// Paths that muster writes itself. Two writers would undo each other for ever.
+const OWNED: [(&str, &str); 7] = [
+    ("/etc/muster", "user-data writes it"),
+    ("/etc/kubernetes/muster/kubeadm.yaml", "use `kubernetes.config`"),
+    ("/etc/kubernetes/muster/stage", "muster writes it"),
+    ("/etc/kubernetes/pki/ca.crt", "a node with a CA counts as a cluster's member"),
+    ("/var/lib/muster", "it is the coordinator's store"),
+    ("/var/lib/muster-agent", "it is the agent's state"),
+    ("/var/lib/private", "it holds the coordinator's store"),
+];
+
+/// An absolute path in its one spelling.
+fn is_plain_path(path: &str) -> bool {
+    path.strip_prefix('/')
+        .is_some_and(|rest| rest.split('/').all(|part| !["", ".", ".."].contains(&part)))
+        && !path.contains(char::is_control)
+}
+
+fn is_word(text: &str, punctuation: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+pub fn validate(spec: &Spec, problems: &mut Vec<Problem>) {
+    for (name, source) in &spec.secrets {
+        if source.env.is_some() == source.file.is_some() {
+            problems.push(Problem::error(&["secrets", name], "give either `env` or `file`"));
+        }
+    }
+    let mut hooks: Vec<(Vec<&str>, &Hook)> = Vec::new();
+    for layer in spec.layers() {
+        let mut refuse = |keys: &[&str], message: &str| {
+            problems.push(Problem::error(&[&layer.path[..], keys].concat(), message))
+        };
+        check_host(&layer, &mut refuse);
+        for (index, hook) in layer.hooks.iter().enumerate() {
+            // Two pools never meet on one node, and neither do two nodes' entries.
+            let meets = |(path, other): &(Vec<&str>, &Hook)| {
+                other.name == hook.name
+                    && (path.first() != layer.path.first()
+                        || *path == layer.path
+                        || !hook.after.is_empty()
+                        || !other.after.is_empty())
+            };
+            let fault = hook_fault(spec, &layer, hook).or(hooks
+                .iter()
+                .any(meets)
+                .then(|| format!("there is another hook named `{}`; rename one", hook.name)));
+            fault.iter().for_each(|message| refuse(&["hooks", &index.to_string()], message));
+            hooks.push((layer.path.clone(), hook));
+        }
+    }
+}
+
+fn check_host(layer: &Layer, refuse: &mut impl FnMut(&[&str], &str)) {
+    let host = layer.host;
+    for (path, placement) in &host.files {
+        placement_fault(path, placement)
+            .iter()
+            .for_each(|message| refuse(&["host", "files", path], message));
+    }
+    for (key, names, punctuation) in
+        [("modules", &host.modules, "_-"), ("services", &host.services, "_-.@:")]
+    {
+        for name in names.iter().filter(|name| !is_word(name, punctuation)) {
+            refuse(
+                &["host", key],
+                &format!("{name:?} is not a plain name: use letters, digits and {punctuation}"),
+            );
+        }
+    }
+    for (key, _) in host.sysctls.iter().filter(|(key, value)| {
+        !is_word(key, "_-./") || value.is_empty() || value.contains(char::is_control)
+    }) {
+        refuse(&["host", "sysctls", key], "write a setting's dotted name, and a value of one line");
+    }
+    for name in host.hosts.keys().filter(|name| !is_dns_name(&name.to_ascii_lowercase())) {
+        refuse(&["host", "hosts", name], "the key must be a host name, and the value its address");
+    }
+}
+
+fn placement_fault(path: &str, placement: &Placement) -> Option<String> {
+    let under = |owned: &str| {
+        path.strip_prefix(owned).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    if !is_plain_path(path) {
+        Some("write an absolute path, without `.`, `..` or a final `/`".into())
+    } else if let Some((_, why)) = OWNED.iter().find(|(owned, _)| under(owned)) {
+        Some(format!("this path is not free: {why}"))
+    } else if placement.content.is_some() != placement.source.is_empty() {
+        Some("give either `content` or `source`".into())
+    } else if placement.replace && (path.matches('/').count() < 2 || VITAL.contains(&path)) {
+        Some("`replace` would delete what the machine needs; name a folder of your own".into())
+    } else if placement
+        .owner
+        .as_ref()
+        .is_some_and(|owner| !owner.splitn(2, ':').all(|name| is_word(name, "_-.$")))
+    {
+        Some("write `owner` as USER or USER:GROUP".into())
+    } else {
+        None
+    }
+}
+
+fn hook_fault(spec: &Spec, layer: &Layer, hook: &Hook) -> Option<String> {
+    let for_cluster = !hook.after.is_empty();
+    let in_pool = layer.path.first() == Some(&"pools");
+    let fault = if !is_dns_label(&hook.name) {
+        "`name` takes up to 63 lower-case letters, digits and '-'"
+    } else if hook.script.is_some() == hook.source.is_some() {
+        "give either `script` or `source`"
+    } else if hook.at.is_some() == for_cluster {
+        "give either `at` (pre-files, pre-install, pre-start or post-ready) or, for a cluster hook, `after`"
+    } else if for_cluster && (!in_pool || hook.when != When::Once) {
+        "a cluster hook runs once, and belongs in the pool whose node is to run it"
+    } else if hook.reboot && (for_cluster || hook.at == Some(Stage::PostReady)) {
+        "only a hook that runs before the node starts may reboot it"
+    } else {
+        return hook
+            .after
+            .iter()
+            .find(|pool| !spec.pools.contains_key(pool))
+            .map(|pool| format!("there is no pool `{pool}`"));
+    };
+    Some(fault.to_owned())
+}

@@ -1,0 +1,124 @@
+//! Reads what a spec refers to: sources from beside it, and secrets from the environment or files.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use muster_core::Reader;
+use muster_core::model::{Content, Inputs, SourceFile};
+use muster_core::spec::SecretSource;
+use muster_proto::Secret;
+
+/// Also ends a loop of symbolic links.
+const MAX_DEPTH: usize = 32;
+
+pub struct Beside {
+    dir: PathBuf,
+    /// `check` runs where the secrets are not to be had, such as on a pull request.
+    with_secrets: bool,
+    /// Must never be sent to a node, as it would be by `source: .`.
+    cluster_secrets: Option<PathBuf>,
+    bytes: usize,
+    files: usize,
+}
+
+impl Beside {
+    pub fn new(spec: &Path, cluster_secrets: &Path, with_secrets: bool) -> Self {
+        let dir = spec.parent().unwrap_or(Path::new("")).to_owned();
+        Self {
+            dir,
+            with_secrets,
+            cluster_secrets: cluster_secrets.canonicalize().ok(),
+            bytes: 0,
+            files: 0,
+        }
+    }
+
+    fn file(&mut self, path: &Path) -> io::Result<SourceFile> {
+        let metadata = path.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is neither a file nor a folder"));
+        }
+        if self.cluster_secrets == Some(path.canonicalize()?) {
+            return Err(io::Error::other(
+                "it is the cluster's secrets file, which no node may have",
+            ));
+        }
+        let mut bytes = Vec::new();
+        std::fs::File::open(path)?
+            .take(Inputs::MAX_SOURCE_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
+        (self.bytes, self.files) = (self.bytes + bytes.len(), self.files + 1);
+        if self.bytes > Inputs::MAX_SOURCE_BYTES || self.files > Inputs::MAX_SOURCE_FILES {
+            let (mebibytes, files) = (Inputs::MAX_SOURCE_BYTES >> 20, Inputs::MAX_SOURCE_FILES);
+            return Err(io::Error::other(format!(
+                "the sources pass {mebibytes} MiB or {files} files here; put large files in the image"
+            )));
+        }
+        Ok(SourceFile { bytes, executable: metadata.permissions().mode() & 0o100 != 0 })
+    }
+
+    fn walk(
+        &mut self,
+        dir: &Path,
+        prefix: &str,
+        files: &mut BTreeMap<String, SourceFile>,
+    ) -> Result<(), String> {
+        if prefix.matches('/').count() > MAX_DEPTH {
+            return Err(unreadable(dir, &io::Error::other("its folders are nested too deeply")));
+        }
+        for entry in dir.read_dir().map_err(|cause| unreadable(dir, &cause))? {
+            let path = entry.map_err(|cause| unreadable(dir, &cause))?.path();
+            let name = path
+                .file_name()
+                .and_then(|name| name.to_str())
+                .filter(|name| !name.contains(char::is_control));
+            match name.ok_or_else(|| {
+                unreadable(&path, &io::Error::other("its name is not plain UTF-8"))
+            })? {
+                ".git" => {}
+                name if path.is_dir() => self.walk(&path, &format!("{prefix}{name}/"), files)?,
+                name => drop(files.insert(
+                    format!("{prefix}{name}"),
+                    self.file(&path).map_err(|cause| unreadable(&path, &cause))?,
+                )),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unreadable(path: &Path, cause: &io::Error) -> String {
+    format!("cannot take {}: {cause}", path.display())
+}
+
+impl Reader for Beside {
+    fn source(&mut self, written: &str) -> Result<Content, String> {
+        let path = self.dir.join(written);
+        if !path.is_dir() {
+            return self.file(&path).map(Content::File).map_err(|cause| unreadable(&path, &cause));
+        }
+        let mut files = BTreeMap::new();
+        self.walk(&path, "", &mut files).map(|()| Content::Folder(files))
+    }
+
+    fn secret(&mut self, _name: &str, source: &SecretSource) -> Result<Secret, String> {
+        let value = match (&source.env, &source.file) {
+            _ if !self.with_secrets => "stand-in for a secret".to_owned(),
+            (Some(variable), _) => std::env::var(variable)
+                .map_err(|_| format!("set the environment variable {variable}"))?,
+            (None, file) => {
+                let path = self.dir.join(file.as_deref().unwrap_or_default());
+                let text =
+                    std::fs::read_to_string(&path).map_err(|cause| unreadable(&path, &cause))?;
+                text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+            }
+        };
+        if value.is_empty() {
+            Err("it is empty; give it a value".into())
+        } else {
+            Ok(Secret::new(value))
+        }
+    }
+}
