@@ -44,6 +44,8 @@ pub enum StepError {
     Missing(String),
     #[error("gave up after {seconds} s: {reason}")]
     WaitedOut { seconds: u32, reason: String },
+    #[error("the coordinator no longer wants it")]
+    Withdrawn,
     #[error("this agent is too old for it; put a newer muster-agent in the image")]
     Unknown,
 }

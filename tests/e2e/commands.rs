@@ -125,8 +125,12 @@ fn the_spec_reference_names_every_key() {
             keys(value, found);
         }
     }
-    let (reference, mut found) =
-        (std::fs::read_to_string(repository().join("docs/spec.md")).unwrap(), Vec::new());
+    let (reference, mut found) = (
+        ["spec.md", "host.md"]
+            .map(|page| std::fs::read_to_string(repository().join("docs").join(page)).unwrap())
+            .concat(),
+        Vec::new(),
+    );
     keys(&Spec::json_schema(), &mut found);
     assert!(found.len() > 20);
     found.retain(|key| !reference.contains(&format!("`{key}`")));

@@ -123,7 +123,7 @@ nodes:
 #[test]
 fn a_secret_reaches_only_the_nodes_that_use_it_and_no_output() {
     let text = "secrets: {token: {env: CLOUD_TOKEN}, key: {file: key.txt}}\npools:\n  other: {}\n  \
-                nodes: {host: {files: {/etc/cloud.env: {template: true, content: '{{ secrets.token }} {{ secrets.key }}'}}}}\n";
+                nodes: {host: {files: {/etc/cloud.env: {template: true, content: '{{ secrets.token }} {{ secrets.key }}'}, /etc/upper: {template: true, content: '{{ secrets.key | upper }}'}}}}\n";
     let mut site = serving(text, &[("key.txt", "\u{feff}k3yk3y\r\n")]);
     let checked = site.muster(&["check", "-o", "json"]).ok();
     site.muster(&["apply"])
@@ -136,6 +136,7 @@ fn a_secret_reaches_only_the_nodes_that_use_it_and_no_output() {
         (site.read("n1/etc/cloud.env").as_str(), mode(&site.path("n1/etc/cloud.env"))),
         ("t0ps3cret k3yk3y", 0o600)
     );
+    assert_eq!(mode(&site.path("n1/etc/upper")), 0o600);
     let holders = Ran::of(
         std::process::Command::new("grep")
             .args(["-rlE", "t0ps3cret|k3yk3y", "n1", "o1"])
@@ -159,7 +160,7 @@ fn check_refuses_what_would_fail_or_do_harm_on_a_node() {
     let site = Site::offline(&spec(
         "vars: {domain: a}\npools: {nodes: {}, lb: {roles: [load-balancer]}}\n",
     ));
-    site.write("folder/file", "");
+    site.write("folder/muster/token", "");
     let mistakes = [
         ("host.files={/a: {template: true, content: '{{ vars.domian }}'}}", "undefined value"),
         (
@@ -181,6 +182,9 @@ fn check_refuses_what_would_fail_or_do_harm_on_a_node() {
         ("host.files={/a: {content: a, mode: 0999}}", "write it in octal"),
         ("host.files={/etc/muster/token: {content: a}}", "user-data writes it"),
         ("host.files={/etc/haproxy/haproxy.cfg: {content: a}}", "for a load balancer too"),
+        ("addons=[{name: a, manifest: a}]", "only to a kubeadm cluster"),
+        ("addons=[{name: a, manifest: a, ready: [{resource: a/b, for: Ready}]}]", "condition=NAME"),
+        ("pools.lb.remove-after=1h", "only for pools without servers"),
         ("host.hosts={a: b}", "is not an IP address"),
         ("host.services=[--now]", "not a plain name"),
         ("host.sysctls={a.b: \"1\\nc.d = 2\"}", "a value of one line"),
@@ -191,7 +195,14 @@ fn check_refuses_what_would_fail_or_do_harm_on_a_node() {
             "hooks=[{name: a, script: a, at: pre-start}, {name: a, script: b, at: pre-files}]",
             "another hook named `a`",
         ),
-        ("pools.nodes.hooks=[{name: a, script: a, after: [nodez]}]", "no pool `nodez`"),
+        ("pools.lb.hooks=[{name: a, script: a, after: [nodez]}]", "no pool `nodez`"),
+        (
+            "pools.nodes.hooks=[{name: a, script: a, after: [lb]}]",
+            "set the pool's `max` to its `count`",
+        ),
+        ("host.files={/etc/kubernetes/pki: {source: folder, replace: true}}", "would delete"),
+        ("host.files={/var/lib: {source: folder, replace: true}}", "would delete"),
+        ("host.files={/etc: {source: folder}}", "/etc/muster/token is not free"),
         (
             "nodes.n1.hooks=[{name: a, script: '{{ nope }}', template: true, at: pre-start}]",
             "the hook a: undefined value",

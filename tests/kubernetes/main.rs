@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is the failure")]
 
+mod addons;
 mod expect;
 mod formation;
 mod preparation;

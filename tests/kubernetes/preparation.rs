@@ -30,6 +30,7 @@ hooks:
   - {name: user, at: pre-files, script: "test ! -e /srv/app; useradd app; echo pre-files >>/var/log/hooks"}
 pools:
   admin:
+    max: 1
     hooks:
       - {name: orchestrate, after: [minions], script: "echo orchestrate >>/var/log/hooks"}
   minions:
@@ -103,7 +104,7 @@ fn hooks_run_in_order_across_a_reboot_and_the_cluster_hook_runs_once_after_the_l
     until(LIMIT, || lab.try_power("power-on", MINIONS[0]).result());
     until(LIMIT, || find_node(&lab.status()?, MINIONS[0].name, "configured", ""));
     assert_eq!(hooks_run(&lab, MINIONS[0]), "pre-files reboot first second post-ready");
-    assert_eq!(hooks_run(&lab, ADMIN), "pre-files first second");
+    assert_eq!(hooks_run(&lab, ADMIN), "pre-files first second post-ready");
 
     lab.on(ADMIN, "systemctl restart muster-coordinator").ok();
     lab.on(MINIONS[1], "touch /etc/mended").ok();
@@ -117,7 +118,7 @@ fn hooks_run_in_order_across_a_reboot_and_the_cluster_hook_runs_once_after_the_l
     lab.on(ADMIN, "systemctl stop muster-coordinator && rm /var/lib/muster/muster.db* && systemctl start muster-coordinator").ok();
     apply(&lab, &[]);
     wait(&lab).ok();
-    assert_eq!(hooks_run(&lab, ADMIN), "pre-files first second orchestrate post-ready");
+    assert_eq!(hooks_run(&lab, ADMIN), "pre-files first second post-ready orchestrate");
 
     let look = "getent ahostsv4 dashboard | head -1 | cut -d' ' -f1; sysctl -n net.ipv4.tcp_keepalive_time; stat -c '%U:%G %a' /srv/app /srv/app/10-first; systemctl is-enabled app";
     assert_eq!(

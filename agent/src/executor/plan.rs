@@ -1,12 +1,14 @@
 //! Applies the plan step by step, by each step's rule and the journal.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
+use muster_proto::Secret;
 use muster_proto::v1::progress::State;
 use muster_proto::v1::{Plan, PlanState, Progress, Rule, Step, step::Action};
 use tokio::sync::watch;
 
-use super::{Executor, progress};
+use super::{Executor, progress, reboot};
 use crate::facts;
 use crate::host::FileError;
 use crate::journal::{Attempt, Entries};
@@ -24,12 +26,16 @@ struct Failure {
 
 impl Executor {
     pub(super) async fn follow_plans(&self, mut plans: watch::Receiver<Option<Plan>>) {
+        // A hook can print a file that an earlier plan wrote.
+        let mut secrets = HashSet::new();
         loop {
             let plan = plans.borrow_and_update().clone();
             if let Some(plan) = &plan {
+                secrets.extend(steps::secrets(&plan.steps).into_iter().cloned());
                 Run {
                     executor: self,
                     plan,
+                    secrets: &secrets,
                     newer: plans.clone(),
                     skipped: Vec::new(),
                     position: 0,
@@ -48,6 +54,7 @@ impl Executor {
 struct Run<'a> {
     executor: &'a Executor,
     plan: &'a Plan,
+    secrets: &'a HashSet<Secret>,
     newer: watch::Receiver<Option<Plan>>,
     skipped: Vec<String>,
     position: usize,
@@ -60,9 +67,9 @@ impl<'a> Run<'a> {
         let mut failures = 0;
         loop {
             if self.executor.owes_reboot().await {
-                self.publish(progress(State::Running, "reboot", String::new()));
-                let detail = self.executor.reboot().await;
-                return self.publish(progress(State::Failed, "reboot", detail));
+                self.publish(progress(State::Running, reboot::STEP, String::new()));
+                let detail = self.executor.reboot(self.plan.retry).await;
+                return self.publish(progress(State::Failed, reboot::STEP, detail));
             }
             let Some(step) = self.plan.steps.get(self.position) else { break };
             if newer.has_changed().unwrap_or(true) {
@@ -95,7 +102,7 @@ impl<'a> Run<'a> {
 
     async fn attempt(&mut self, step: &'a Step, failures: u32) -> Result<(), Failure> {
         let Executor { host, journal, probes, .. } = self.executor;
-        let secrets = steps::secrets(&self.plan.steps);
+        let secrets = Vec::from_iter(self.secrets);
         let retried = |error: StepError| Failure { detail: error.describe(&secrets), retry: true };
         let retried_io = |error: FileError| retried(error.into());
         if !self.is_due(step).await?

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use super::Executor;
 use crate::facts;
+use crate::journal::{Attempt, Entries};
+use crate::steps::StepError;
 
+pub const STEP: &str = "reboot";
 /// Far longer than a shutdown takes.
 const LIMIT: Duration = Duration::from_secs(10 * 60);
 
@@ -15,15 +18,28 @@ impl Executor {
         self.journal.read(|entries| entries.reboot_from.as_ref() == Some(&this_boot)).await
     }
 
-    /// Returns only if the machine did not go down, and says why.
-    pub(super) async fn reboot(&self) -> String {
-        if let Err(error) = self.host.reboot().await {
-            return format!(
-                "cannot reboot: {}",
-                crate::steps::StepError::from(error).describe(&[])
-            );
+    /// Returns only if the machine did not go down, and says why. It is asked once for each `retry`,
+    /// so that a machine whose boot id never changes does not reboot for ever.
+    pub(super) async fn reboot(&self, retry: u64) -> String {
+        let attempt = Attempt { retry, error: None, fingerprint: facts::boot_id(&self.host) };
+        let asked = |entries: &Entries| {
+            entries
+                .attempts
+                .get(STEP)
+                .is_some_and(|last| last.fingerprint == attempt.fingerprint && last.retry >= retry)
+        };
+        if !self.journal.read(asked).await {
+            let ask = async {
+                self.journal
+                    .record(|entries| drop(entries.attempts.insert(STEP.to_owned(), attempt)))
+                    .await?;
+                Ok::<_, StepError>(self.host.reboot().await?)
+            };
+            if let Err(error) = ask.await {
+                return format!("cannot reboot: {}", error.describe(&[]));
+            }
         }
         tokio::time::sleep(LIMIT).await;
-        "the machine was told to reboot, and has not".to_owned()
+        "the machine was told to reboot, and its boot id has not changed".to_owned()
     }
 }

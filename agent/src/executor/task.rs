@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use muster_proto::Secret;
 use muster_proto::v1::progress::State;
 use muster_proto::v1::{Progress, Rule, Step, Task, TaskState, step::Action};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::{Executor, progress};
@@ -14,18 +15,23 @@ use crate::steps::{self, Performed, StepError, Watcher};
 
 const OUTCOME_LOST: &str = "the agent stopped while this task ran";
 
+/// The ids in the latest assignment.
+type Assigned = watch::Receiver<BTreeSet<String>>;
+
 pub(super) struct Tasks {
     executor: Executor,
     running: JoinSet<()>,
+    assigned: watch::Sender<BTreeSet<String>>,
 }
 
 impl Tasks {
     pub fn new(executor: Executor) -> Self {
-        Self { executor, running: JoinSet::new() }
+        Self { executor, running: JoinSet::new(), assigned: watch::Sender::default() }
     }
 
     pub fn assign(&mut self, tasks: Vec<Task>) {
         let assigned: BTreeSet<_> = tasks.iter().map(|task| task.id.clone()).collect();
+        self.assigned.send_replace(assigned.clone());
         self.executor.board.update(|report| {
             let ended = |task: &TaskState| {
                 task.progress
@@ -40,7 +46,8 @@ impl Tasks {
                         progress: Some(progress(State::Running, first, String::new())),
                         output: None,
                     };
-                    self.running.spawn(self.executor.clone().run_task(task));
+                    self.running
+                        .spawn(self.executor.clone().run_task(task, self.assigned.subscribe()));
                     state
                 });
             }
@@ -55,10 +62,10 @@ impl Tasks {
 }
 
 impl Executor {
-    async fn run_task(self, task: Task) {
+    async fn run_task(self, task: Task, assigned: Assigned) {
         let (outcome, output) = match self.journal.read(|entries| entries.task(&task.id)).await {
             Some(known) => (known, None),
-            None => self.run_new_task(&task).await,
+            None => self.run_new_task(&task, assigned).await,
         };
         for step in &task.steps {
             if let Some(Action::File(file)) = &step.action
@@ -81,7 +88,11 @@ impl Executor {
 
     /// Only a task with a once-step is journalled. Others are safe to repeat, and may have an
     /// output that must not be stored.
-    async fn run_new_task(&self, task: &Task) -> (TaskOutcome, Option<Secret>) {
+    async fn run_new_task(
+        &self,
+        task: &Task,
+        mut assigned: Assigned,
+    ) -> (TaskOutcome, Option<Secret>) {
         let journalled = task.steps.iter().any(|step| step.rule() == Rule::Once);
         if journalled
             && let Err(error) = self
@@ -96,7 +107,17 @@ impl Executor {
         }
         let (mut outcome, mut output) = (TaskOutcome::Done, None);
         for step in &task.steps {
-            match self.run_step(task, step).await {
+            let is_withdrawn = |assigned: &BTreeSet<String>| !assigned.contains(&task.id);
+            let waits = matches!(step.action, Some(Action::Wait(_)));
+            let performed = if !journalled && is_withdrawn(&assigned.borrow()) {
+                Err(StepError::Withdrawn)
+            } else {
+                tokio::select! {
+                    performed = self.run_step(task, step) => performed,
+                    _ = async { assigned.wait_for(is_withdrawn).await.map(drop) }, if waits => Err(StepError::Withdrawn),
+                }
+            };
+            match performed {
                 Ok(Performed::Output(text)) => output = Some(text),
                 Ok(Performed::Done | Performed::Skipped | Performed::WantsReboot) => {}
                 Err(error) => {

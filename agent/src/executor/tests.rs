@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use muster_proto::v1::step::Action;
-use muster_proto::v1::{CommandStep, Facts, FileStep, Plan, Report, Rule, Step, Task, Text};
+use muster_proto::v1::{
+    Check, CommandStep, Facts, FileStep, Plan, Report, Rule, Step, Task, Text, WaitStep, check,
+};
 use muster_proto::{Digest, Secret};
 
 use super::*;
@@ -234,4 +236,23 @@ async fn a_failed_once_step_runs_again_when_it_is_mended_and_a_changed_one_once_
             "{index}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_task_that_is_withdrawn_while_it_waits_goes_no_further() {
+    let bench = Bench::new();
+    let agent = bench.start();
+    let check = Some(Check { kind: Some(check::Kind::Exists(bench.path("never"))) });
+    let wait = Step {
+        action: Some(Action::Wait(WaitStep { check, ..WaitStep::default() })),
+        ..Step::default()
+    };
+    let tasks = vec![Task { id: "t".into(), steps: vec![wait, bench.shell(Rule::Once, "true")] }];
+    let mut reports = agent.board.watch();
+    for (tasks, listed) in [(tasks, 1), (Vec::new(), 0)] {
+        agent.assignments.send_replace(Some(Assignment { tasks, ..Assignment::default() }));
+        let settled = reports.wait_for(|report| report.tasks.len() == listed);
+        tokio::time::timeout(Duration::from_secs(30), settled).await.unwrap().unwrap();
+    }
+    assert_eq!(bench.runs(), 0);
 }

@@ -119,10 +119,16 @@ impl Host {
         .await
     }
 
+    /// What someone has since turned into a link or a folder is no longer that file, and stays.
     pub async fn remove_file(&self, path: &str) -> Result<(), FileError> {
-        off_thread("remove", self.path(path)?, |path| match fs::remove_file(path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(()),
-            removed => removed.and_then(|()| sync_parent(path)),
+        off_thread("remove", self.path_unfollowed(path)?, |path| match path.symlink_metadata() {
+            Ok(found) if found.is_file() => fs::remove_file(path).and_then(|()| sync_parent(path)),
+            Err(cause)
+                if ![ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&cause.kind()) =>
+            {
+                Err(cause)
+            }
+            _ => Ok(()),
         })
         .await
     }

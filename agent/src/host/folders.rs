@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::os::unix::fs::lchown;
 use std::path::{Path, PathBuf};
 
 use super::files::{create_dirs, off_thread};
@@ -61,8 +61,21 @@ impl Host {
             .map(Path::to_owned)
             .collect();
         if exclusive {
-            let (top, folders) = (self.path(path)?, folders.clone());
+            let (top, folders) = (self.path_unfollowed(path)?, folders.clone());
+            let mounts = self.read("/proc/self/mountinfo")?.unwrap_or_default();
             off_thread("empty", top, move |top| {
+                // A bind mount has its parent's device number, so only this table tells of it.
+                let mut points = mounts
+                    .lines()
+                    .filter_map(|mount| Some(mount.split(' ').nth(4)?.replace("\\040", " ")));
+                if let Some(point) = points
+                    .find(|point| Path::new(point) != top && Path::new(point).starts_with(top))
+                {
+                    return Err(io::Error::other(format!("{point} is a mount point")));
+                }
+                if top.is_symlink() {
+                    return Err(io::Error::other("it is a symbolic link; name the folder itself"));
+                }
                 if top.is_dir() { prune(top, Path::new(""), &files, &folders) } else { Ok(()) }
             })
             .await?;
@@ -78,7 +91,7 @@ impl Host {
     }
 }
 
-/// Links are removed, never followed, and another filesystem's contents are never deleted.
+/// Links are removed, never followed.
 fn prune(
     top: &Path,
     inside: &Path,
@@ -92,8 +105,6 @@ fn prune(
             if !(metadata.is_file() && files.contains(&path)) {
                 fs::remove_file(entry.path())?;
             }
-        } else if metadata.dev() != top.metadata()?.dev() {
-            return Err(io::Error::other(format!("{} is a mount point", entry.path().display())));
         } else {
             prune(top, &path, files, folders)?;
             if !folders.contains(&path) {
@@ -106,7 +117,7 @@ fn prune(
 
 #[cfg(test)]
 mod tests {
-    use crate::host::testing::sandbox;
+    use crate::host::testing::{put, sandbox};
 
     #[tokio::test]
     async fn an_exclusive_folder_loses_what_is_not_listed_and_nothing_behind_a_link() {
@@ -120,5 +131,14 @@ mod tests {
         host.lay_folder("/srv", &["a/keep".into(), "new/file".into()], None, true).await.unwrap();
         assert_eq!(files.map(|path| host.exists(path).unwrap()), [true, false, false, true]);
         assert_eq!(host.list("/srv"), ["a", "new"]);
+
+        let root = host.path("/").unwrap();
+        std::os::unix::fs::symlink("/precious", root.join("folder")).unwrap();
+        std::os::unix::fs::symlink("/precious/data", root.join("file")).unwrap();
+        host.lay_folder("/folder", &[], None, true).await.unwrap_err();
+        host.remove_file("/file").await.unwrap();
+        put(&host, "/proc/self/mountinfo", &format!("1 1 0:1 / {}/srv/a rw\n", root.display()));
+        host.lay_folder("/srv", &[], None, true).await.unwrap_err();
+        assert_eq!(files.map(|path| host.exists(path).unwrap()), [true, false, false, true]);
     }
 }

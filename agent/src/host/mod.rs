@@ -52,6 +52,14 @@ impl Host {
         self.root.is_some()
     }
 
+    /// Like [`Self::path`], except that a link at the end is meant itself. Whatever deletes uses this.
+    fn path_unfollowed(&self, path: &str) -> Result<PathBuf, FileError> {
+        match (Path::new(path).parent(), Path::new(path).file_name()) {
+            (Some(parent), Some(name)) => Ok(self.path(parent)?.join(name)),
+            _ => Err(FileError::new("use", path.as_ref(), io::Error::other("it names no file"))),
+        }
+    }
+
     /// Where one of the machine's paths really is. Links are followed as they would be in a chroot,
     /// so an image's `/var/run -> /run` cannot lead out of `--root`.
     pub fn path(&self, path: impl AsRef<Path>) -> Result<PathBuf, FileError> {

@@ -56,6 +56,9 @@ pub fn check_with(
     let spec = source.spec()?;
     let mut problems = spec::validate(&spec);
     problems.extend(distro::of(&spec).check(&spec));
+    if !spec.addons.is_empty() && distro::of(&spec).lifecycle().is_none() {
+        problems.push(Problem::error(&["addons"], "muster applies add-ons only to a kubeadm cluster; for RKE2 or k3s, place them in the servers' manifests folder with `host.files`"));
+    }
     let refused = |problems: &[Problem]| problems.iter().any(Problem::is_error);
     let inputs = if refused(&problems) {
         Inputs::default()

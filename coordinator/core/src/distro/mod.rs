@@ -11,6 +11,7 @@ use muster_proto::v1::{Probe, Step};
 use muster_proto::{Digest, Host, NodeName};
 
 use crate::model::{ClusterCa, EtcdMember, JoinSecrets, KubeNode, Membership, Probes, TaskRecord};
+use crate::render::addons::Rendered;
 use crate::render::haproxy::Listener;
 use crate::render::probe::Pace;
 use crate::spec::{DistroName, Pool, Problem, Settings, Spec};
@@ -68,11 +69,15 @@ pub trait Distro: Sync {
 
 /// Founding, joining and watching a running cluster.
 pub trait Lifecycle {
+    /// Kernel settings, which go before the user's own.
+    fn prerequisites(&self) -> Vec<Step>;
     /// Why this machine cannot found or join; `Ok(false)` while that is not known.
     fn is_fit(&self, spec: &Spec, probes: Probes) -> Result<bool, String>;
     /// A founding that was begun under another digest cannot be resumed.
     fn founding_digest(&self, target: &Target) -> Digest;
     fn task(&self, target: &Target, task: &TaskRecord) -> Vec<Step>;
+    /// Applies the manifests and waits for the conditions, as the task `id`.
+    fn addon(&self, target: &Target, id: &str, addon: &Rendered) -> Vec<Step>;
     fn etcd_members(&self, probes: Probes) -> Option<Vec<EtcdMember>>;
     fn nodes(&self, probes: Probes) -> Option<BTreeMap<NodeName, KubeNode>>;
 }

@@ -12,7 +12,7 @@ pub use intent::{Credential, Intent, JoinSecrets};
 pub use observed::{ClusterCa, EtcdMember, KubeNode, Kubelet, Membership, Observation, Probes};
 pub use reason::Reason;
 pub use records::{
-    Applied, Change, Chore, ClusterHook, ClusterRecord, Eviction, Failure, NodeRecord, Retired,
-    Seen, Stored, TaskRecord,
+    AddonRun, Applied, Change, Chore, ClusterHook, ClusterRecord, Eviction, Failure, NodeRecord,
+    Retired, Seen, Stored, TaskRecord,
 };
 pub use time::Time;

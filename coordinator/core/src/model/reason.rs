@@ -154,10 +154,12 @@ pub enum Reason {
     ChoreFailed { node: NodeName, activity: &'static str, detail: String },
 
     // In the cluster.
+    #[error("the add-on {name}: {detail}")]
+    Addon { name: String, detail: String },
     #[error("Kubernetes has no Node of this name; if that lasts, restart its kubelet")]
     NotRegistered,
     #[error(
-        "Kubernetes says NotReady: {0}; a new cluster needs a network plugin, which `muster kubeconfig` lets you apply"
+        "Kubernetes says NotReady: {0}; a new cluster needs a network plugin, so list one under `addons`"
     )]
     NoNetworkPlugin(String),
     #[error(

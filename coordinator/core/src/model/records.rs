@@ -61,6 +61,18 @@ pub struct ClusterRecord {
     pub evictions: BTreeMap<NodeName, Eviction>,
     /// By the hook's name.
     pub hooks: BTreeMap<String, ClusterHook>,
+    /// The digest that each add-on was last applied with, by name.
+    pub addons: BTreeMap<String, Digest>,
+    pub addon_run: Option<AddonRun>,
+}
+
+/// The task by which a server is applying an add-on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AddonRun {
+    pub node: NodeName,
+    pub id: String,
+    pub name: String,
+    pub digest: Digest,
 }
 
 /// Which node runs a cluster hook. Another takes over only if that one is removed before it is done.

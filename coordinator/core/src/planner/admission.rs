@@ -263,6 +263,21 @@ impl Planner {
         self.decision.dismissed.push((name.clone(), key));
     }
 
+    /// For pools whose machines an autoscaler deletes without notice.
+    pub(super) fn remove_vanished(&mut self, now: Time) {
+        if self.spec().pools.values().all(|pool| pool.remove_after.is_none()) {
+            return;
+        }
+        let has_vanished = |it: &Enrolled| {
+            it.pool.remove_after.is_some_and(|span| {
+                self.is_dead(*it, Duration::from_secs(span.seconds.into()), now)
+            })
+        };
+        for name in Vec::from_iter(self.all().filter(has_vanished).map(|it| it.name.clone())) {
+            self.retire(&name, true, now);
+        }
+    }
+
     pub(super) fn forget_applicants(&mut self, now: Time) {
         self.applicants.retain(|_, applicant| applicant.last_call.is_within(APPLICANT_LIFE, now));
     }

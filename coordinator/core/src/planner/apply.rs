@@ -60,7 +60,7 @@ impl Planner {
                 (rehearsal::pools_in_templates(&spec, &inputs), true);
             self.applied = Applied { spec, inputs, generation: self.applied.generation + 1 };
             self.decision.changes.push(Change::Applied(self.applied.clone().into()));
-            self.last_activity = now;
+            (self.last_activity, self.addon_failure) = (now, None);
             // A new spec is the usual way to mend a failure.
             for name in Vec::from_iter(self.nodes.keys().cloned()) {
                 self.edit(&name, |record| record.failure = None);

@@ -141,7 +141,9 @@ impl Planner {
         let was_serving = it.node.returning && report.journal.contains_key(haproxy::RELOAD);
         let in_service =
             it.pool.has(Role::LoadBalancer) && (it.node.record.was_ready || was_serving);
-        let running = in_service || matches!(it.node.membership(), Membership::Member { .. });
+        let running = in_service
+            || it.node.record.task.is_some()
+            || matches!(it.node.membership(), Membership::Member { .. });
         let held = if running { hold_disruptions(&mut steps, report) } else { Vec::new() };
         let plan = step::seal(steps, it.node.record.retried.0);
         let planned = Planned { digest: plan.digest.clone(), sent: None, obstacle, remark, held };
@@ -255,7 +257,7 @@ impl Planner {
             .iter()
             .chain(chore)
             .filter_map(|task| Some(Task { id: task.id.clone(), steps: render(task)? }));
-        stored.chain(self.fetch_tasks(it.name)).collect()
+        stored.chain(self.addon_task(it)).chain(self.fetch_tasks(it.name)).collect()
     }
 }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use muster_proto::NodeName;
 use muster_proto::v1::Phase;
 
-use super::standing::{Move, Standing};
+use super::standing::{Halt, Move, Standing};
 use super::{Planner, Random};
-use crate::model::{Chore, Credential, Eviction, Intent, TaskRecord, Time};
+use crate::model::{Chore, Credential, Eviction, Intent, Reason, TaskRecord, Time};
 use crate::spec::Role;
 
 const CHORE_RETRY_PAUSE: Duration = Duration::from_secs(3);
@@ -41,6 +41,11 @@ impl Planner {
             };
             let next = match self.standing(it, now) {
                 Standing::Due(next) => Some(next),
+                Standing::Halted(Halt { reason: Reason::HookAwaits { .. }, .. }) => {
+                    self.note_ready(&name);
+                    self.blocked.insert(name);
+                    continue;
+                }
                 Standing::Halted(halt) if halt.phase != Phase::Configured => None,
                 Standing::Halted(_) | Standing::Ready => {
                     self.note_ready(&name);

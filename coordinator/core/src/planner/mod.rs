@@ -4,6 +4,7 @@
 //! of its pool, its report and that view, and is made again only when one of them has changed.
 //! What a node does next is answered once, in `standing`, for both execution and status.
 
+mod addons;
 mod address;
 mod admission;
 mod apply;
@@ -32,9 +33,10 @@ pub use reports::AttachError;
 
 use crate::distro::{self, Distro, Lifecycle};
 use crate::model::{
-    Applied, Change, ClusterRecord, JoinSecrets, KubeNode, NodeRecord, Observation, Reason,
-    Retired, Stored, Time,
+    Applied, Change, ClusterRecord, Failure, JoinSecrets, KubeNode, NodeRecord, Observation,
+    Reason, Retired, Stored, Time,
 };
+use crate::render::addons::Rendered;
 use crate::render::rehearsal;
 use crate::render::templates::Rosters;
 use crate::spec::{Pool, Spec};
@@ -82,7 +84,10 @@ pub struct Planner {
     /// The pools that templates look at, and the nodes of those that are complete.
     template_pools: BTreeSet<PoolName>,
     rosters: Rosters,
+    /// Whether they, or anything else that the cluster's templates see, may have changed.
     rosters_changed: bool,
+    addons: Vec<Result<Rendered, Reason>>,
+    addon_failure: Option<Failure>,
     observer_since: Time,
     kube: Observation<BTreeMap<NodeName, KubeNode>>,
     /// Since when Kubernetes has been seen not to hear from each kubelet.
@@ -128,6 +133,8 @@ impl Planner {
             template_pools: rehearsal::pools_in_templates(&applied.spec, &applied.inputs),
             rosters: Rosters::new(),
             rosters_changed: true,
+            addons: Vec::new(),
+            addon_failure: None,
             applied,
             secrets,
             cluster: ClusterRecord::default(),
@@ -162,6 +169,7 @@ impl Planner {
             self.wake_blocked = true;
             self.forget_applicants(now);
             self.expire_fetches(now);
+            self.remove_vanished(now);
         }
         // A task changes the view (a joiner becomes a backend), and that changes assignments.
         loop {
@@ -172,6 +180,7 @@ impl Planner {
             self.assign_cluster_hooks();
             considered.append(&mut self.assign_dirty());
             self.dispatch(considered, now, random);
+            self.start_addon(now, random);
             if self.dirty.is_empty() {
                 break;
             }
@@ -238,7 +247,8 @@ impl Planner {
         let Some(node) = self.nodes.get_mut(name) else { return };
         let before = node.record.clone();
         change(&mut node.record);
-        self.rosters_changed |= node.record.address != before.address;
+        self.rosters_changed |=
+            node.record.address != before.address && self.template_pools.contains(&before.pool);
         if node.record != before {
             self.unsaved.insert(name.clone());
             self.dirty.insert(name.clone());

@@ -9,7 +9,7 @@ use muster_proto::{NodeName, PoolName};
 
 use super::{Enrolled, Planner};
 use crate::model::{ClusterHook, Reason};
-use crate::render::templates::{Rosters, Scope};
+use crate::render::templates::{Rosters, Scope, Subject};
 use crate::render::{files, hooks, system};
 use crate::spec::{Hook, Role, Stage};
 
@@ -28,23 +28,16 @@ impl Planner {
         address: Result<IpAddr, Reason>,
     ) -> Surroundings {
         let (spec, record) = (self.spec(), &it.node.record);
-        let endpoint = self
-            .view
-            .endpoint
-            .clone()
-            .ok_or(Reason::NoEndpoint(spec.endpoint_role().unwrap_or(Role::LoadBalancer)));
         let no_facts = Default::default();
-        let scope = Scope {
-            spec,
-            inputs: &self.applied.inputs,
-            layers: spec.layers_of(&record.pool, it.name),
+        let subject = Subject {
             name: it.name,
             pool: &record.pool,
             facts: report.facts.as_ref().unwrap_or(&no_facts),
             address,
-            endpoint,
-            rosters: &self.rosters,
         };
+        let scope =
+            Scope::of_cluster(spec, &self.applied.inputs, self.known_endpoint(), &self.rosters)
+                .for_node(subject);
         let all_hooks = || scope.layers.iter().flat_map(|layer| layer.hooks);
         let hooks_if = |due: &dyn Fn(&Hook) -> bool| {
             all_hooks()
@@ -75,6 +68,11 @@ impl Planner {
         let host = vec![
             Ok(files::removals(&report.journal, &wanted)),
             files::steps(&scope),
+            Ok(if it.pool.is_in_cluster() {
+                self.lifecycle().map(|distro| distro.prerequisites()).unwrap_or_default()
+            } else {
+                Vec::new()
+            }),
             Ok(kernel),
             system::hosts(&scope, &report.journal),
         ];
@@ -129,6 +127,7 @@ impl Planner {
             self.rosters = rosters;
             self.dirty.extend(self.nodes.keys().cloned());
         }
+        self.render_addons();
     }
 
     /// Gives each cluster hook to one node, durably, when its pools are prepared.
@@ -152,6 +151,12 @@ impl Planner {
         }
     }
 
+    /// A hook that was moved to another pool has lost its runner.
+    fn assigned_runner(&self, pool: &PoolName, hook: &Hook) -> Option<Enrolled<'_>> {
+        let name = self.names.get(&self.cluster.hooks.get(&hook.name)?.key)?;
+        self.enrolled(name).filter(|it| it.node.record.pool == *pool)
+    }
+
     fn runner(&self, pool: &PoolName, hook: &Hook) -> Option<(NodeName, ClusterHook)> {
         let scripts = hooks::scripts(hook, &self.applied.inputs);
         let in_journal = |it: &Enrolled, name: String| {
@@ -160,11 +165,7 @@ impl Planner {
         let has_begun = |it: &Enrolled| {
             scripts.iter().any(|script| in_journal(it, files::step_name(&script.path())))
         };
-        let assigned = self
-            .cluster
-            .hooks
-            .get(&hook.name)
-            .and_then(|run| self.enrolled(self.names.get(&run.key)?));
+        let assigned = self.assigned_runner(pool, hook);
         let it = assigned.or_else(|| {
             // After the loss of a store, only the journals of the whole pool tell that it has not run.
             let own: Vec<_> = self.nodes_of(pool)?.collect();
@@ -176,7 +177,17 @@ impl Planner {
                 self.nodes_of(pool)
                     .is_some_and(|nodes| nodes.filter(is_prepared).take(needed).count() == needed)
             };
-            let due = || own.iter().all(is_prepared) && hook.after.iter().all(pool_is_prepared);
+            // The hook holds up its node's plan, which must not keep that node from founding.
+            let has_joined = |it: &Enrolled| {
+                self.lifecycle().is_none()
+                    || !it.pool.is_in_cluster()
+                    || it.node.is_sandboxed()
+                    || it.node.is_member_of(self.identity())
+            };
+            let due = || {
+                own.iter().all(|it| is_prepared(it) && has_joined(it))
+                    && hook.after.iter().all(pool_is_prepared)
+            };
             own.iter().copied().find(has_begun).or_else(|| own.first().copied().filter(|_| due()))
         })?;
         let done = scripts.iter().all(|script| in_journal(&it, script.step_name()));
@@ -186,7 +197,9 @@ impl Planner {
     /// A cluster hook of this node's pool that has not been given to any node yet.
     pub(super) fn awaited_hook<'a>(&self, it: Enrolled<'a>) -> Option<&'a Hook> {
         let has_runner = |hook: &Hook| {
-            self.cluster.hooks.get(&hook.name).is_some_and(|run| run.done || self.knows(run.key))
+            self.cluster.hooks.get(&hook.name).is_some_and(|run| {
+                run.done || self.assigned_runner(&it.node.record.pool, hook).is_some()
+            })
         };
         it.pool.hooks.iter().find(|hook| hook.at.is_none() && !has_runner(hook))
     }

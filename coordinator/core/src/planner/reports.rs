@@ -176,6 +176,10 @@ impl Planner {
                 self.cluster.chore.take_if(|chore| chore.node == *name && chore.task.id == *id)
             {
                 self.finish_chore(name, chore.task.intent, result, now);
+            } else if let Some(run) =
+                self.cluster.addon_run.take_if(|run| run.node == *name && run.id == *id)
+            {
+                self.finish_addon(run, result, now);
             } else {
                 self.finish_fetch(
                     name,

@@ -13,7 +13,7 @@ use crate::render::probe;
 use crate::spec::{Pool, Role};
 
 /// A task is tried this often before the node counts as failed.
-const TASK_TRIES: u32 = 3;
+pub(super) const TASK_TRIES: u32 = 3;
 const TASK_RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// An agent tries a step again by itself. After this many failures, about 15 s, it is not a hiccup.
 const STEP_TRIES: u32 = 5;
@@ -129,6 +129,7 @@ impl Planner {
         let own = it.node.record.task.as_ref();
         let for_others = |id: &String| {
             self.fetches.contains_key(id)
+                || self.cluster.addon_run.as_ref().is_some_and(|run| run.id == *id)
                 || self.cluster.chore.as_ref().is_some_and(|chore| chore.task.id == *id)
         };
         let progress =

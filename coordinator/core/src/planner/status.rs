@@ -135,7 +135,11 @@ impl Planner {
         let unready = in_short()
             .filter(|node| node.phase() != Phase::Ready)
             .min_by_key(|node| (node.phase() != Phase::Applying, is_balancer(node)));
+        // Nodes may be waiting for an add-on, such as the network plugin, so its trouble comes first.
+        let addons =
+            self.addons_halt().filter(|_| short.is_empty() || self.addon_failure.is_some());
         let (phase, reason) = match first_in(&[Phase::Failed]) {
+            None if let Some(halt) = addons => (halt.phase, shown(&halt.reason)),
             _ if short.is_empty() && self.spec().starts_kubernetes() => {
                 (Phase::Ready, String::new())
             }

@@ -70,6 +70,7 @@ impl Planner {
         }
         if view.endpoint != self.view.endpoint {
             self.dirty.extend(self.nodes.keys().cloned());
+            self.rosters_changed = true;
         }
         self.touch_infrastructure();
         if view.observer != self.view.observer {
@@ -85,6 +86,13 @@ impl Planner {
                 .find_map(|it| it.node.record.address)
                 .map(Host::Ip)
         })
+    }
+
+    pub(super) fn known_endpoint(&self) -> Result<Host, Reason> {
+        self.view
+            .endpoint
+            .clone()
+            .ok_or(Reason::NoEndpoint(self.spec().endpoint_role().unwrap_or(Role::LoadBalancer)))
     }
 
     fn etcd_peer(&self) -> Option<IpAddr> {

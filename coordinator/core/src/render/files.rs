@@ -6,7 +6,7 @@ use muster_proto::v1::step::Action;
 use muster_proto::v1::{FileStep, FolderStep, RemoveStep, Step, Text};
 
 use super::step;
-use super::templates::Scope;
+use super::templates::{self, Scope};
 use crate::model::{Content, Inputs, Reason, SourceFile};
 use crate::spec::Placement;
 
@@ -154,12 +154,10 @@ fn file(scope: &Scope, path: String, body: Body, placement: &Placement) -> Resul
         Ok(text) => (text.to_owned().into(), Vec::new()),
         Err(_) => (Text::default(), body.bytes.to_vec()),
     };
+    let is_secret =
+        placement.template && str::from_utf8(body.bytes).is_ok_and(templates::uses_secrets);
     let usual = if body.executable { 0o755 } else { 0o644 };
-    let mode = placement
-        .mode
-        .map_or(if content.secrets().next().is_some() { usual & 0o700 } else { usual }, |mode| {
-            mode.0
-        });
+    let mode = placement.mode.map_or(if is_secret { usual & 0o700 } else { usual }, |mode| mode.0);
     let (name, owner) = (step_name(&path), placement.owner.clone().unwrap_or_default());
     Ok(step::named(
         name,

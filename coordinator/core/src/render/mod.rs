@@ -1,5 +1,6 @@
 //! Turns the spec and a node's facts into steps and file contents.
 
+pub mod addons;
 pub mod fabric;
 pub mod files;
 pub mod haproxy;

@@ -6,10 +6,10 @@ use std::net::{IpAddr, Ipv4Addr};
 use muster_proto::v1::Facts;
 use muster_proto::{Host, NodeName, PoolName};
 
-use super::templates::{self, Rosters, Scope};
-use super::{files, hooks, system};
+use super::templates::{self, Rosters, Scope, Subject};
+use super::{addons, files, hooks, system};
 use crate::model::{Inputs, Reason};
-use crate::spec::{Layer, Problem, Role, Spec};
+use crate::spec::{Layer, Problem, Role, Spec, why_reserved};
 
 const SAMPLE_ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 /// A template that loops over a pool is no more wrong with more nodes.
@@ -23,20 +23,10 @@ pub fn rehearse(spec: &Spec, inputs: &Inputs) -> Vec<Problem> {
         spec.pools.iter().map(|(name, pool)| (name.clone(), roster(pool.count))).collect();
     let facts =
         Facts { hostname: "sample".into(), architecture: "x86_64".into(), ..Facts::default() };
+    let cluster = || Scope::of_cluster(spec, inputs, Ok(Host::Ip(SAMPLE_ADDRESS)), &rosters);
     let faults = |pool: &PoolName, name: &NodeName| {
-        let (layers, address, endpoint) =
-            (spec.layers_of(pool, name), Ok(SAMPLE_ADDRESS), Ok(Host::Ip(SAMPLE_ADDRESS)));
-        let scope = Scope {
-            spec,
-            inputs,
-            layers,
-            name,
-            pool,
-            facts: &facts,
-            address,
-            endpoint,
-            rosters: &rosters,
-        };
+        let scope =
+            cluster().for_node(Subject { name, pool, facts: &facts, address: Ok(SAMPLE_ADDRESS) });
         let hooks = scope
             .layers
             .iter()
@@ -45,14 +35,7 @@ pub fn rehearse(spec: &Spec, inputs: &Inputs) -> Vec<Problem> {
         let parts = [files::steps(&scope), system::hosts(&scope, &Default::default())]
             .into_iter()
             .chain(hooks);
-        let fault = |reason| {
-            if let Reason::Template { what, fault } = reason {
-                format!("{what}: {fault}")
-            } else {
-                reason.to_string()
-            }
-        };
-        parts.filter_map(Result::err).map(fault).chain(clashes(&scope)).collect::<Vec<_>>()
+        parts.filter_map(Result::err).map(fault).chain(clashes(&scope, pool)).collect::<Vec<_>>()
     };
     let mut problems = Vec::new();
     let mut seen = BTreeSet::new();
@@ -78,12 +61,26 @@ pub fn rehearse(spec: &Spec, inputs: &Inputs) -> Vec<Problem> {
                 .unwrap_or_default(),
         );
     }
+    for (index, addon) in spec.addons.iter().enumerate() {
+        refuse(
+            ["addons", &index.to_string()],
+            Vec::from_iter(addons::render(&cluster(), addon).err().map(fault)),
+        );
+    }
     problems
 }
 
+fn fault(reason: Reason) -> String {
+    if let Reason::Template { what, fault } = reason {
+        format!("{what}: {fault}")
+    } else {
+        reason.to_string()
+    }
+}
+
 /// Files that muster writes for this node as well.
-fn clashes(scope: &Scope) -> Vec<String> {
-    let pool = scope.spec.pools.get(scope.pool);
+fn clashes(scope: &Scope, pool: &PoolName) -> Vec<String> {
+    let pool = scope.spec.pools.get(pool);
     let ours = [
         (
             "/etc/haproxy/haproxy.cfg",
@@ -95,8 +92,14 @@ fn clashes(scope: &Scope) -> Vec<String> {
     ];
     let paths = files::paths(scope);
     let clashing = ours.into_iter().filter(|(path, _, written)| *written && paths.contains(*path));
+    let clashing = clashing
+        .map(|(path, why, _)| format!("{path} is written for {why} too; take it out of `files`"));
     clashing
-        .map(|(path, why, _)| format!("{path} is written for {why} too; take it out of `files`"))
+        .chain(
+            paths
+                .iter()
+                .filter_map(|path| Some(format!("{path} is not free: {}", why_reserved(path)?))),
+        )
         .collect()
 }
 
@@ -122,5 +125,10 @@ pub fn pools_in_templates(spec: &Spec, inputs: &Inputs) -> BTreeSet<PoolName> {
             .flat_map(|hook| hooks::scripts(hook, inputs))
             .for_each(|script| read(script.bytes));
     }
+    spec.addons
+        .iter()
+        .filter(|addon| addon.template)
+        .flat_map(|addon| addons::manifests(addon, inputs))
+        .for_each(read);
     pools
 }

@@ -14,17 +14,21 @@ use crate::spec::{Layer, Spec};
 /// The nodes of each pool that templates refer to, once it has its `count` and all have addresses.
 pub type Rosters = BTreeMap<PoolName, Vec<(NodeName, IpAddr)>>;
 
-/// One node, as its files and hooks see it.
+/// What templates can see: the cluster, and one node unless they are an add-on's.
 pub struct Scope<'a> {
     pub spec: &'a Spec,
     pub inputs: &'a Inputs,
     pub layers: Vec<Layer<'a>>,
+    pub node: Option<Subject<'a>>,
+    pub endpoint: Result<Host, Reason>,
+    pub rosters: &'a Rosters,
+}
+
+pub struct Subject<'a> {
     pub name: &'a NodeName,
     pub pool: &'a PoolName,
     pub facts: &'a Facts,
     pub address: Result<IpAddr, Reason>,
-    pub endpoint: Result<Host, Reason>,
-    pub rosters: &'a Rosters,
 }
 
 /// The dotted names that a template looks up; none if it does not parse.
@@ -43,6 +47,11 @@ fn uses(names: &BTreeSet<String>, wanted: &str) -> bool {
     names.iter().any(|name| within(name, wanted) || within(wanted, name))
 }
 
+/// Also where it changes one beyond recognition.
+pub fn uses_secrets(template: &str) -> bool {
+    uses(&names_in(template), "secrets")
+}
+
 pub fn pools_used<'a>(
     spec: &'a Spec,
     template: &str,
@@ -51,7 +60,27 @@ pub fn pools_used<'a>(
     spec.pools.keys().filter(move |pool| uses(&names, &format!("pools.{pool}")))
 }
 
-impl Scope<'_> {
+impl<'a> Scope<'a> {
+    pub fn of_cluster(
+        spec: &'a Spec,
+        inputs: &'a Inputs,
+        endpoint: Result<Host, Reason>,
+        rosters: &'a Rosters,
+    ) -> Self {
+        Self {
+            spec,
+            inputs,
+            layers: spec.layers().take(1).collect(),
+            node: None,
+            endpoint,
+            rosters,
+        }
+    }
+
+    pub fn for_node(self, node: Subject<'a>) -> Self {
+        Self { layers: self.spec.layers_of(node.pool, node.name), node: Some(node), ..self }
+    }
+
     /// Waits for what the template needs, so that nothing is ever written from half the facts.
     /// `what` names the template in reasons.
     pub fn render(&self, what: &str, template: &str) -> Result<Text, Reason> {
@@ -61,7 +90,12 @@ impl Scope<'_> {
         {
             return Err(Reason::PoolIncomplete { what: what.to_owned(), pool: pool.clone() });
         }
-        let address = if uses(&names, "node.address") { Some(self.address.clone()?) } else { None };
+        let address = self
+            .node
+            .as_ref()
+            .filter(|_| uses(&names, "node.address"))
+            .map(|node| node.address.clone())
+            .transpose()?;
         let wants_endpoint = self.spec.has_kubernetes()
             && ["cluster.endpoint", "cluster.external_endpoint"]
                 .iter()
@@ -115,20 +149,23 @@ impl Scope<'_> {
         ] {
             host.iter().for_each(|host| cluster[key] = json!(host));
         }
-        json!({
+        let mut values = json!({
             "vars": vars,
             "secrets": self.inputs.secrets,
             "cluster": cluster,
             "pools": self.rosters.iter().map(|(pool, nodes)| (pool, roster(nodes))).collect::<BTreeMap<_, _>>(),
-            "node": {
-                "name": self.name,
-                "pool": self.pool,
-                "roles": self.spec.pools.get(self.pool).map(|pool| &pool.roles),
+        });
+        if let Some(Subject { name, pool, facts, .. }) = &self.node {
+            values["node"] = json!({
+                "name": name,
+                "pool": pool,
+                "roles": self.spec.pools.get(pool).map(|pool| &pool.roles),
                 "address": address,
-                "hostname": self.facts.hostname,
-                "architecture": self.facts.architecture,
-                "gpus": self.facts.gpus,
-            },
-        })
+                "hostname": facts.hostname,
+                "architecture": facts.architecture,
+                "gpus": facts.gpus,
+            });
+        }
+        values
     }
 }

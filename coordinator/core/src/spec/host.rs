@@ -74,7 +74,7 @@ pub struct Hook {
     /// For each try of each script.
     #[serde(default)]
     #[schemars(with = "String")]
-    pub timeout: Timeout,
+    pub timeout: Span,
     /// Further tries before the node has failed.
     #[serde(default)]
     pub retries: u32,
@@ -134,17 +134,18 @@ impl fmt::Display for Mode {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Timeout {
+pub struct Span {
     pub seconds: u32,
 }
 
-impl Default for Timeout {
+/// The usual time-out.
+impl Default for Span {
     fn default() -> Self {
         Self { seconds: 10 * 60 }
     }
 }
 
-impl FromStr for Timeout {
+impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -153,15 +154,15 @@ impl FromStr for Timeout {
         let seconds = seconds.filter(|seconds| *seconds > 0);
         seconds
             .map(|seconds| Self { seconds })
-            .ok_or_else(|| format!("{text:?} is not a time-out: write it like 90s or 1h"))
+            .ok_or_else(|| format!("{text:?} is not a span of time: write it like 90s or 1h"))
     }
 }
 
-impl fmt::Display for Timeout {
+impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_duration(Duration::from_secs(self.seconds.into())).fmt(f)
     }
 }
 
 serde_as_string!(Mode);
-serde_as_string!(Timeout);
+serde_as_string!(Span);

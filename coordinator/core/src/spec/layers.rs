@@ -66,6 +66,13 @@ impl Spec {
                 );
             }
         }
+        for (index, addon) in self.addons.iter().enumerate() {
+            sources.extend(
+                addon.source.as_deref().map(|source| {
+                    (vec!["addons".into(), index.to_string(), "source".into()], source)
+                }),
+            );
+        }
         sources
     }
 }

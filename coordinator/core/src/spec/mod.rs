@@ -1,5 +1,6 @@
 //! The cluster spec: its types, how it is read, and what makes it valid.
 
+mod addons;
 mod de;
 mod host;
 mod layers;
@@ -18,12 +19,14 @@ use muster_proto::{Host, NodeName, PoolName};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use addons::{Addon, Condition};
 pub use de::suggest;
-pub use host::{Hook, HostSetup, Mode, NodeSetup, Placement, SecretSource, Stage, Timeout, When};
+pub use host::{Hook, HostSetup, Mode, NodeSetup, Placement, SecretSource, Span, Stage, When};
 pub use layers::Layer;
 pub use problem::{Problem, Problems};
 pub use source::{Override, Source};
 pub use validate::validate;
+pub(crate) use validate_host::why_reserved;
 pub use values::{LabelKey, LabelValue, Taint, Version};
 
 pub const FORMAT_VERSION: u32 = 1;
@@ -58,6 +61,9 @@ pub struct Spec {
     /// Read by `apply`, for templates.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secrets: BTreeMap<String, SecretSource>,
+    /// Manifests for the cluster, applied in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub addons: Vec<Addon>,
     /// Additions for single nodes, by name.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "BTreeMap<String, NodeSetup>")]
@@ -155,6 +161,10 @@ pub struct Pool {
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
     pub taints: Vec<Taint>,
+    /// A node that has been gone for this long is removed. Default: never.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub remove_after: Option<Span>,
     /// A node with fewer NVIDIA GPUs waits and does not join.
     pub gpus: Option<u32>,
     pub infiniband: Option<Infiniband>,

@@ -17,6 +17,7 @@ pub fn validate(spec: &Spec) -> Vec<Problem> {
         check_pool(name.as_str(), pool, &mut problems);
     }
     super::validate_host::validate(spec, &mut problems);
+    super::addons::validate(spec, &mut problems);
     if spec.has_kubernetes() {
         check_servers(spec, &mut problems);
         check_ranges(spec, &mut problems);
@@ -41,6 +42,9 @@ fn check_pool(name: &str, pool: &Pool, problems: &mut Vec<Problem>) {
             "a load balancer and a server both need port 6443; give the load balancer its own pool"
                 .into(),
         );
+    }
+    if pool.remove_after.is_some() && pool.is_infrastructure() {
+        refuse(&["remove-after"], "this is only for pools without servers or load balancers; those have successors, or `muster node remove`".into());
     }
     for (index, taint) in pool.taints.iter().enumerate() {
         if pool.taints[..index]

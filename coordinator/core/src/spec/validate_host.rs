@@ -4,22 +4,30 @@ use muster_proto::name::{is_dns_label, is_dns_name};
 
 use super::{Hook, Layer, Placement, Problem, Spec, Stage, When};
 
-/// Folders that a machine cannot do without, so that `replace` must not empty them.
-const VITAL: [&str; 14] = [
+/// What a machine or its cluster cannot do without. `replace` must not reach into or over any of it.
+const VITAL: [&str; 22] = [
+    "/bin",
+    "/boot",
+    "/dev",
     "/etc/kubernetes",
     "/etc/rancher",
     "/etc/ssh",
     "/etc/systemd",
-    "/etc/systemd/system",
+    "/lib",
+    "/proc",
+    "/run",
+    "/sbin",
+    "/sys",
     "/usr/bin",
     "/usr/lib",
-    "/usr/local",
+    "/usr/lib64",
     "/usr/local/bin",
     "/usr/sbin",
-    "/usr/share",
-    "/var/lib",
+    "/usr/share/zoneinfo",
+    "/var/lib/containerd",
     "/var/lib/etcd",
     "/var/lib/kubelet",
+    "/var/lib/rancher",
 ];
 /// Paths that muster writes itself. Two writers would undo each other for ever.
 const OWNED: [(&str, &str); 7] = [
@@ -31,6 +39,15 @@ const OWNED: [(&str, &str); 7] = [
     ("/var/lib/muster-agent", "it is the agent's state"),
     ("/var/lib/private", "it holds the coordinator's store"),
 ];
+
+fn is_within(path: &str, folder: &str) -> bool {
+    std::path::Path::new(path).starts_with(folder)
+}
+
+/// Why a spec may not place a file here.
+pub fn why_reserved(path: &str) -> Option<&'static str> {
+    OWNED.iter().find(|(owned, _)| is_within(path, owned)).map(|(_, why)| *why)
+}
 
 /// An absolute path in its one spelling.
 fn is_plain_path(path: &str) -> bool {
@@ -103,16 +120,14 @@ fn check_host(layer: &Layer, refuse: &mut impl FnMut(&[&str], &str)) {
 }
 
 fn placement_fault(path: &str, placement: &Placement) -> Option<String> {
-    let under = |owned: &str| {
-        path.strip_prefix(owned).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    };
+    let touches = |vital: &&str| is_within(path, vital) || is_within(vital, path);
     if !is_plain_path(path) {
         Some("write an absolute path, without `.`, `..` or a final `/`".into())
-    } else if let Some((_, why)) = OWNED.iter().find(|(owned, _)| under(owned)) {
+    } else if let Some(why) = why_reserved(path) {
         Some(format!("this path is not free: {why}"))
     } else if placement.content.is_some() != placement.source.is_empty() {
         Some("give either `content` or `source`".into())
-    } else if placement.replace && (path.matches('/').count() < 2 || VITAL.contains(&path)) {
+    } else if placement.replace && (path.matches('/').count() < 2 || VITAL.iter().any(touches)) {
         Some("`replace` would delete what the machine needs; name a folder of your own".into())
     } else if placement
         .owner
@@ -136,6 +151,13 @@ fn hook_fault(spec: &Spec, layer: &Layer, hook: &Hook) -> Option<String> {
         "give either `at` (pre-files, pre-install, pre-start or post-ready) or, for a cluster hook, `after`"
     } else if for_cluster && (!in_pool || hook.when != When::Once) {
         "a cluster hook runs once, and belongs in the pool whose node is to run it"
+    } else if for_cluster
+        && spec
+            .pools
+            .iter()
+            .any(|(name, pool)| layer.path[1] == name.as_str() && pool.limit() != Some(pool.count))
+    {
+        "only a whole pool can show that a cluster hook has not run yet; set the pool's `max` to its `count`"
     } else if hook.reboot && (for_cluster || hook.at == Some(Stage::PostReady)) {
         "only a hook that runs before the node starts may reboot it"
     } else {

@@ -3,6 +3,7 @@
 mod check;
 mod config;
 mod observe;
+mod prerequisites;
 mod tasks;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use muster_proto::{Digest, NodeName};
 
 use super::{Distro, Lifecycle, Target, Watch};
 use crate::model::{EtcdMember, KubeNode, Membership, Probes, TaskRecord};
+use crate::render::addons::Rendered;
 use crate::render::haproxy::{self, Listener};
 use crate::render::settings;
 use crate::render::step::{self, StepExt};
@@ -106,6 +108,10 @@ impl Distro for Kubeadm {
 }
 
 impl Lifecycle for Kubeadm {
+    fn prerequisites(&self) -> Vec<Step> {
+        prerequisites::steps().into()
+    }
+
     fn is_fit(&self, spec: &Spec, probes: Probes) -> Result<bool, String> {
         observe::is_fit(spec, probes)
     }
@@ -116,6 +122,10 @@ impl Lifecycle for Kubeadm {
 
     fn task(&self, target: &Target, task: &TaskRecord) -> Vec<Step> {
         tasks::steps(target, task)
+    }
+
+    fn addon(&self, target: &Target, id: &str, addon: &Rendered) -> Vec<Step> {
+        tasks::addon(target, id, addon)
     }
 
     fn etcd_members(&self, probes: Probes) -> Option<Vec<EtcdMember>> {

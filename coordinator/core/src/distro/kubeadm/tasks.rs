@@ -4,7 +4,7 @@
 //! what it left, and nothing has to be deleted first.
 
 use muster_proto::v1::service_step::Verb;
-use muster_proto::v1::{Step, Text};
+use muster_proto::v1::{Step, Text, check::Kind};
 use muster_proto::{NodeName, PoolName};
 use serde_json::{Value, json};
 
@@ -12,6 +12,7 @@ use super::config::{self, API_VERSION, INIT};
 use super::{ADMIN_KUBECONFIG, ETCD_DATA, LABELS_ANNOTATION, STAGE_FILE, observe, stage};
 use crate::distro::{Target, api_labels_digest, labels};
 use crate::model::{Credential, Intent, TaskRecord};
+use crate::render::addons::Rendered;
 use crate::render::step::{self, StepExt};
 use crate::render::{API_PORT, kubeconfig, probe, settings};
 use crate::spec::Role;
@@ -243,4 +244,38 @@ fn label(target: &Target, pool: &PoolName, nodes: &[NodeName]) -> Vec<Step> {
         kubectl(target, verb, &words.collect::<Vec<_>>())
     };
     vec![set("label", &labels(pool, false)), set("annotate", &[annotation])]
+}
+
+/// Server-side, since the client's way keeps a copy in an annotation, which a large CRD overflows.
+pub fn addon(target: &Target, id: &str, Rendered { addon, manifests, .. }: &Rendered) -> Vec<Step> {
+    let mut steps = Vec::new();
+    for (index, manifest) in manifests.iter().enumerate() {
+        let path = Scratch(id).path(&format!("manifest-{index}.yaml"));
+        let apply = [
+            "apply",
+            "--server-side",
+            "--force-conflicts",
+            "--field-manager=muster",
+            "--filename",
+            &path,
+        ];
+        steps.extend([
+            step::file(&path, manifest.clone(), 0o600).transient(),
+            kubectl(target, &format!("apply-{index}"), &apply),
+        ]);
+    }
+    for condition in &addon.ready {
+        let (resource, awaited) = (&condition.resource, format!("--for={}", condition.awaited));
+        let namespace =
+            format!("--namespace={}", condition.namespace.as_deref().unwrap_or("default"));
+        // Asked again and again, since `kubectl wait` gives up at once on what does not exist yet.
+        let ask = observe::kubectl(
+            target.address,
+            &["wait", resource, &awaited, &namespace, "--timeout=5s"],
+            API_CALL_SECONDS,
+        );
+        let reason = format!("waiting for {resource} to have {}", condition.awaited);
+        steps.push(step::wait(resource, Kind::Command(ask), reason, addon.timeout.seconds));
+    }
+    steps
 }

@@ -113,7 +113,13 @@ pub fn check_assignment(name: &NodeName, assignment: &Assignment, store: &Stored
     let record = &store.nodes[name];
     let chore =
         store.cluster.chore.iter().filter(|chore| chore.node == *name).map(|chore| &chore.task);
-    let stored: Vec<_> = record.task.iter().chain(chore).map(|task| &task.id).collect();
+    let stored: Vec<_> = record
+        .task
+        .iter()
+        .chain(chore)
+        .map(|task| &task.id)
+        .chain(store.cluster.addon_run.iter().map(|run| &run.id))
+        .collect();
     for task in assignment
         .tasks
         .iter()

@@ -31,7 +31,7 @@ impl World {
             .unwrap()
         };
         match words[..] {
-            ["sync", ..] | ["kubeadm", "init", "phase", "preflight", ..] => Turn::Done,
+            ["sync" | "sh", ..] | ["kubeadm", "init", "phase", "preflight", ..] => Turn::Done,
             ["kubeadm", "token", "create", ..]
             | ["kubeadm", "init", "phase", "upload-certs", ..] => {
                 self.register(index, &config(), now)
@@ -197,6 +197,7 @@ impl World {
         match verb {
             "delete" if self.finalizers => {}
             "delete" => nodes.retain(|name, _| name.as_str() != words[1]),
+            "apply" => self.no_network_plugin = false,
             "annotate" => {
                 let digest = words.last().unwrap().split_once('=').unwrap().1;
                 nodes

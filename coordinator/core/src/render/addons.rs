@@ -1,0 +1,51 @@
+//! An add-on's manifests, filled in.
+
+use muster_proto::Digest;
+use muster_proto::v1::Text;
+
+use super::templates::Scope;
+use crate::model::{Content, Inputs, Reason};
+use crate::spec::Addon;
+
+pub struct Rendered {
+    pub addon: Addon,
+    pub manifests: Vec<Text>,
+    /// It is applied again when this changes.
+    pub digest: Digest,
+}
+
+/// In name order.
+pub fn manifests<'a>(addon: &'a Addon, inputs: &'a Inputs) -> Vec<&'a [u8]> {
+    let is_manifest = |name: &str| {
+        !name.starts_with('.') && [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end))
+    };
+    match addon.source.as_ref().and_then(|source| inputs.sources.get(source)) {
+        None => addon.manifest.iter().map(String::as_bytes).collect(),
+        Some(Content::File(file)) => vec![&file.bytes],
+        Some(Content::Folder(files)) => files
+            .iter()
+            .filter(|(name, _)| is_manifest(name))
+            .map(|(_, file)| &file.bytes[..])
+            .collect(),
+    }
+}
+
+/// `scope` must be the cluster's, so that the result is the same whichever server applies it.
+pub fn render(scope: &Scope, addon: &Addon) -> Result<Rendered, Reason> {
+    let what = format!("the add-on {}", addon.name);
+    let unfit = |fault: &str| Reason::Template { what: what.clone(), fault: fault.to_owned() };
+    let fill_in = |bytes| {
+        let text = str::from_utf8(bytes)
+            .map_err(|_| unfit("it is not UTF-8 text"))?
+            .trim_start_matches('\u{feff}');
+        if addon.template { scope.render(&what, text) } else { Ok(text.to_owned().into()) }
+    };
+    let manifests: Vec<Text> =
+        manifests(addon, scope.inputs).into_iter().map(fill_in).collect::<Result<_, _>>()?;
+    if manifests.is_empty() {
+        return Err(unfit("its folder has no .yaml, .yml or .json file"));
+    }
+    let texts: Vec<_> = manifests.iter().map(Text::expose).collect();
+    let digest = Digest::of(serde_json::json!([texts, addon.ready]).to_string());
+    Ok(Rendered { addon: addon.clone(), manifests, digest })
+}

@@ -1,0 +1,34 @@
+//! One situation each, in the simulator.
+
+mod founding;
+mod recovery;
+mod running;
+
+use crate::sim::{self, Sim};
+
+const CA: &str = "/etc/kubernetes/pki/ca.crt";
+
+fn booted(heads: usize, workers: usize) -> Sim {
+    let mut sim = Sim::new(1, sim::standard_spec(heads, workers));
+    sim.boot_all();
+    sim
+}
+
+fn formed() -> Sim {
+    Sim::formed(sim::standard_spec(3, 2))
+}
+
+fn name(text: &str) -> muster_proto::NodeName {
+    text.parse().unwrap()
+}
+
+fn disks(sim: &Sim) -> Vec<impl PartialEq + std::fmt::Debug + use<>> {
+    sim.world.machines.iter().map(|machine| (machine.disk.clone(), machine.reloads)).collect()
+}
+
+fn apply(sim: &mut Sim, change: impl FnOnce(&mut muster_core::spec::Spec)) -> Result<(), String> {
+    change(&mut sim.spec);
+    sim.operate(|planner, spec, now| planner.apply(spec, Default::default(), false, now))
+        .map(drop)
+        .map_err(|declined| declined.to_string())
+}
