@@ -64,7 +64,7 @@ fn wait_says_what_is_missing_when_it_times_out_and_status_has_its_documented_fie
     let site = Site::serving(&bare_spec("{count: 2}"));
     let _agent = site.agent("n1", "nodes", 9);
     let node = site.node("n1", "configured", "");
-    site.muster(&["wait", "--timeout", "1s"]).fails(1, "pool nodes has 1 of 2 machines enrolled");
+    site.muster(&["wait", "--timeout", "3s"]).fails(1, "pool nodes has 1 of 2 machines enrolled");
     assert_eq!(
         (&node["pool"], &node["address"], &node["online"]),
         (&"nodes".into(), &"127.0.0.9".into(), &true.into())

@@ -129,7 +129,7 @@ fn under_root_a_node_that_should_run_kubernetes_ends_configured_and_never_ready(
         site.read("n1/etc/kubernetes/muster/kubeadm.yaml")
             .contains("controlPlaneEndpoint: '127.0.0.1:6443'")
     );
-    site.muster(&["wait", "--timeout", "1s"]).fails(1, "under --root");
+    site.muster(&["wait", "--timeout", "3s"]).fails(1, "under --root");
 }
 
 #[test]

@@ -5,13 +5,14 @@ use std::time::Duration;
 use muster::secrets::Secrets;
 use muster::serve::{Coordinator, Credentials};
 use muster_proto::tls::{self, ClientCredential};
+use muster_proto::token::Claims;
 use muster_proto::v1::agent_client::AgentClient;
 use muster_proto::v1::operator_client::OperatorClient;
 use muster_proto::v1::{
     AgentMessage, ApplyRequest, EnrolRequest, Hello, KubeconfigRequest, NodeRequest,
     RefoundRequest, WatchRequest, agent_message,
 };
-use muster_proto::{Identity, Secret, dial};
+use muster_proto::{Identity, PoolToken, Secret, dial};
 use muster_tests::loopback::{LIMIT, Site};
 use muster_tests::programs::Ran;
 use muster_tests::until;
@@ -74,11 +75,18 @@ fn a_wrong_token_is_refused_in_plain_words_and_a_right_one_needs_no_restart() {
     let site = Site::serving(&bare_spec("{token-generation: 2}"));
     let token = |args: &[&str]| site.muster(&[&["token", "nodes"], args].concat()).ok();
     let forged = site.token("other").replace("_other_1_", "_nodes_2_");
+    let lasting: PoolToken =
+        token(&["--generation", "2", "--expires", "2999-01-01T00:00:00Z"]).parse().unwrap();
+    assert_eq!(lasting.unverified_claims().expires, Some(32_472_144_000));
+    let expired = Claims { expires: Some(1), ..lasting.unverified_claims().clone() };
     let cases = [
         (forged.clone(), "the pool token is wrong"),
         (token(&[]), "muster token nodes --generation 2"),
         (token(&["--generation", "2", "--node", "n2"]), "only for the node `n2`"),
-        (token(&["--generation", "2", "--expires", "1ms"]), "has expired"),
+        (
+            PoolToken::sign(expired, &secrets(&site).token_key).to_secret().expose().to_owned(),
+            "has expired",
+        ),
         (token(&["--generation", "2"])[..90].to_owned(), "damaged or cut short"),
     ];
     let agents: Vec<_> = cases

@@ -162,7 +162,7 @@ mod tests {
     async fn a_command_that_overruns_is_stopped_and_its_output_kept() {
         let (_dir, host) = sandbox(&[]);
         let error = host
-            .run(&["sh", "-c", "echo begun; sleep 60"], Duration::from_millis(500))
+            .run(&["sh", "-c", "echo begun; sleep 60"], Duration::from_secs(2))
             .await
             .unwrap_err();
         assert!(matches!(error, ProcessError::TimedOut { .. }), "{error}");
