@@ -23,7 +23,7 @@ impl Planner {
         let scope = Scope::of_cluster(
             self.spec(),
             &self.applied.inputs,
-            self.known_endpoint(),
+            self.known_endpoint().cloned(),
             &self.rosters,
         );
         let wanted = self.spec().addons.iter().filter(|_| self.lifecycle().is_some());

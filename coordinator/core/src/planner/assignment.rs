@@ -51,18 +51,8 @@ impl Planner {
         for name in &dirty {
             let Some(it) = self.enrolled(name) else { continue };
             let Some(facts) = it.node.facts() else { continue };
-            // A load balancer that has been given its predecessor's address goes by that one.
-            let inherited = match &self.cluster.endpoint {
-                Some(Host::Ip(ip))
-                    if it.pool.has(Role::LoadBalancer) && self.spec().endpoint_role().is_some() =>
-                {
-                    Some(*ip)
-                }
-                _ => None,
-            };
-            let inherited = inherited
-                .filter(|ip| facts.addresses.iter().any(|own| own.address == ip.to_string()));
-            let address = address::choose(self.spec(), facts, inherited.or(it.node.record.address));
+            let preferred = self.inherited_address(it, facts).or(it.node.record.address);
+            let address = address::choose(self.spec(), facts, preferred);
             if let Ok(address) = address {
                 self.edit(name, |record| record.address = Some(address));
                 self.dirty.remove(name);
@@ -92,6 +82,14 @@ impl Planner {
         dirty
     }
 
+    /// A load balancer that has been given its predecessor's address goes by that one.
+    fn inherited_address(&self, it: Enrolled, facts: &Facts) -> Option<IpAddr> {
+        let Some(Host::Ip(endpoint)) = self.cluster.endpoint else { return None };
+        let is_endpoint = it.pool.has(Role::LoadBalancer) && self.spec().endpoint_role().is_some();
+        (is_endpoint && facts.addresses.iter().any(|own| own.address == endpoint.to_string()))
+            .then_some(endpoint)
+    }
+
     fn assignment(
         &self,
         it: Enrolled,
@@ -99,10 +97,9 @@ impl Planner {
     ) -> Option<(Assignment, Planned)> {
         let (link, report, facts) = (it.node.link.as_ref()?, it.node.report()?, it.node.facts()?);
         let mut draft = Draft { obstacle: address.clone().err(), ..Draft::default() };
-        let Surroundings { before, after } = self.surroundings(it, report, address.clone());
+        let Surroundings { before, after } = self.surroundings(it, report, facts, address.clone());
         // Until its disk is read, nobody knows whether a step would disrupt a running node.
-        let is_read =
-            link.membership.as_ref().is_ok_and(|membership| *membership != Membership::Unknown);
+        let is_read = it.node.membership() != Membership::Unknown;
         let host_is_prepared = is_read && draft.add_in_order(before);
         let host_steps = draft.steps.len();
         self.add_hardware(&mut draft, it, facts);
@@ -137,14 +134,8 @@ impl Planner {
         }
         let Draft { mut steps, probes, obstacle, remark } = draft;
         step::fingerprint(&mut steps);
-        // A load balancer is in no cluster, and yet in its data path.
-        let was_serving = it.node.returning && report.journal.contains_key(haproxy::RELOAD);
-        let in_service =
-            it.pool.has(Role::LoadBalancer) && (it.node.record.was_ready || was_serving);
-        let running = in_service
-            || it.node.record.task.is_some()
-            || matches!(it.node.membership(), Membership::Member { .. });
-        let held = if running { hold_disruptions(&mut steps, report) } else { Vec::new() };
+        let held =
+            if is_running(it, report) { hold_disruptions(&mut steps, report) } else { Vec::new() };
         let plan = step::seal(steps, it.node.record.retried.0);
         let planned = Planned { digest: plan.digest.clone(), sent: None, obstacle, remark, held };
         Some((Assignment { plan: Some(plan), probes, tasks: self.tasks(it) }, planned))
@@ -227,14 +218,12 @@ impl Planner {
     }
 
     pub(super) fn target<'a>(&'a self, it: Enrolled<'a>) -> Result<Target<'a>, Reason> {
-        let spec = self.spec();
-        let no_endpoint = Reason::NoEndpoint(spec.endpoint_role().unwrap_or(Role::LoadBalancer));
         Ok(Target {
-            spec,
+            spec: self.spec(),
             pool: it.pool,
             name: it.name,
             address: it.node.record.address.ok_or(Reason::NoAddress)?,
-            endpoint: self.view.endpoint.as_ref().ok_or(no_endpoint)?,
+            endpoint: self.known_endpoint()?,
             secrets: &self.secrets,
             ca: self.cluster.ca.as_ref(),
             etcd_peer: self.view.etcd_peer,
@@ -270,6 +259,16 @@ fn current<'a>(it: Enrolled<'a>, probe: &str) -> Result<&'a str, Reason> {
             .map_or(Reason::Inspecting, |error| Reason::Unreadable(error.to_owned()))
     };
     probes.known(probe).map(Option::unwrap_or_default).ok_or_else(unknown)
+}
+
+/// Whether a restart or reboot would cost the cluster anything.
+fn is_running(it: Enrolled, report: &Report) -> bool {
+    // A load balancer is in no cluster, and yet in its data path.
+    let was_serving = it.node.returning && report.journal.contains_key(haproxy::RELOAD);
+    let in_service = it.pool.has(Role::LoadBalancer) && (it.node.record.was_ready || was_serving);
+    in_service
+        || it.node.record.task.is_some()
+        || matches!(it.node.membership(), Membership::Member { .. })
 }
 
 /// Keeps every change that would disrupt a node from one that is running. The node's

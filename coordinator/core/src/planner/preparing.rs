@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use muster_proto::v1::{Phase, Report, Step};
+use muster_proto::v1::{Facts, Phase, Report, Step};
 use muster_proto::{NodeName, PoolName};
 
 use super::{Enrolled, Planner};
@@ -25,19 +25,18 @@ impl Planner {
         &self,
         it: Enrolled,
         report: &Report,
+        facts: &Facts,
         address: Result<IpAddr, Reason>,
     ) -> Surroundings {
         let (spec, record) = (self.spec(), &it.node.record);
-        let no_facts = Default::default();
-        let subject = Subject {
-            name: it.name,
-            pool: &record.pool,
-            facts: report.facts.as_ref().unwrap_or(&no_facts),
-            address,
-        };
-        let scope =
-            Scope::of_cluster(spec, &self.applied.inputs, self.known_endpoint(), &self.rosters)
-                .for_node(subject);
+        let subject = Subject { name: it.name, pool: &record.pool, facts, address };
+        let scope = Scope::of_cluster(
+            spec,
+            &self.applied.inputs,
+            self.known_endpoint().cloned(),
+            &self.rosters,
+        )
+        .for_node(subject);
         let all_hooks = || scope.layers.iter().flat_map(|layer| layer.hooks);
         let hooks_if = |due: &dyn Fn(&Hook) -> bool| {
             all_hooks()

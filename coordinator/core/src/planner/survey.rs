@@ -88,10 +88,10 @@ impl Planner {
         })
     }
 
-    pub(super) fn known_endpoint(&self) -> Result<Host, Reason> {
+    pub(super) fn known_endpoint(&self) -> Result<&Host, Reason> {
         self.view
             .endpoint
-            .clone()
+            .as_ref()
             .ok_or(Reason::NoEndpoint(self.spec().endpoint_role().unwrap_or(Role::LoadBalancer)))
     }
 
