@@ -6,6 +6,11 @@
 
 pub mod cli;
 
+pub use config::Overrides;
+pub use host::Host;
+pub use node::Node;
+pub use status::LinkState;
+
 mod baking;
 mod board;
 mod config;

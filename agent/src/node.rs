@@ -1,6 +1,6 @@
 //! One node: its link to the coordinator, and the executor that follows what comes over it.
 
-use muster_proto::v1::Assignment;
+use muster_proto::v1::{Assignment, Report};
 use tokio::sync::watch;
 
 use crate::board::Board;
@@ -45,6 +45,10 @@ impl Node {
 
     pub fn link_state(&self) -> watch::Receiver<LinkState> {
         self.link.state.subscribe()
+    }
+
+    pub fn reports(&self) -> watch::Receiver<Report> {
+        self.board.watch()
     }
 
     /// Never ends.

@@ -37,6 +37,7 @@ pub enum Target {
     AtMost(f64),
     Under(f64),
     AtLeast(f64),
+    None,
 }
 
 impl Target {
@@ -46,6 +47,7 @@ impl Target {
             Self::AtMost(limit) => ("at most", limit, f64::le),
             Self::Under(limit) => ("under", limit, f64::lt),
             Self::AtLeast(limit) => ("at least", limit, f64::ge),
+            Self::None => return "|".to_owned(),
         };
         let values = samples.sorted();
         let result = match values.iter().filter(|value| holds(value, &limit)).count() {

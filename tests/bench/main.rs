@@ -1,19 +1,29 @@
-//! Measures muster beside baselines. Run it with `make bench`.
+//! Measures each of muster's targets beside its baseline. Run it with `make bench`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is the failure")]
 
+mod bare;
 mod figures;
+mod fleet;
 mod formation;
+mod scale;
 mod start;
 mod transfer;
 
 use std::path::PathBuf;
 
-const PARTS: [(&str, fn()); 3] =
-    [("start", start::measure), ("transfer", transfer::measure), ("cluster", formation::measure)];
+const PARTS: [(&str, fn()); 4] = [
+    ("start", start::measure),
+    ("transfer", transfer::measure),
+    ("fleet", scale::measure),
+    ("cluster", formation::measure),
+];
 
 fn main() {
     let words = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
+    if words == [bare::ROLE] {
+        return bare::serve();
+    }
     let names = PARTS.map(|(name, _)| name);
     assert!(words.iter().all(|word| names.contains(&word.as_str())), "the parts are {names:?}");
     println!("| what | muster | baseline | ratio | target | result |\n|---|---|---|---|---|---|");
