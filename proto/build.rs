@@ -18,6 +18,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .build_server(transport)
         .build_transport(false)
         .btree_map(".")
+        .bytes(".muster.v1.Chunk.data")
+        .bytes(".muster.v1.PushRequest.data")
         .extern_path(".muster.v1.Secret", "crate::Secret");
     for message in PRINTED.split_whitespace() {
         builder = builder

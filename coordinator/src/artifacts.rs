@@ -1,14 +1,14 @@
 //! The release files that operators have pushed, in a folder beside the store and named by their SHA-256.
 
 use std::collections::BTreeSet;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use muster_proto::Digest;
 use muster_proto::partial::{CHUNK_BYTES, Partial, PartialError};
+use prost::bytes::Bytes;
 use tokio::fs::{self, File};
-use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
 /// Bounds the memory of transfers, however large the fleet. The network is full long before.
@@ -88,21 +88,29 @@ impl Artifacts {
 
 /// A file, a message's worth at a time.
 pub struct Pieces {
-    file: File,
+    file: Arc<std::fs::File>,
     pub size: u64,
+    offset: u64,
 }
 
 impl Pieces {
     pub async fn open(path: &Path, offset: u64) -> io::Result<Self> {
-        let mut file = File::open(path).await?;
+        let file = File::open(path).await?;
         let size = file.metadata().await?.len();
-        file.seek(io::SeekFrom::Start(offset.min(size))).await?;
-        Ok(Self { file, size })
+        Ok(Self { file: file.into_std().await.into(), size, offset: offset.min(size) })
     }
 
     /// Empty at the end.
-    pub async fn next(&mut self) -> io::Result<Vec<u8>> {
-        let mut data = Vec::with_capacity(CHUNK_BYTES);
-        self.file.read_buf(&mut data).await.map(|_| data)
+    pub async fn next(&mut self) -> io::Result<Bytes> {
+        let (file, offset) = (self.file.clone(), self.offset);
+        // Tokio's own file would read into a buffer of its own, and copy that.
+        let read = move || {
+            let mut data = Vec::with_capacity(CHUNK_BYTES);
+            (&*file).seek(io::SeekFrom::Start(offset))?;
+            (&*file).take(CHUNK_BYTES as u64).read_to_end(&mut data).map(|_| Bytes::from(data))
+        };
+        let data = tokio::task::spawn_blocking(read).await??;
+        self.offset += data.len() as u64;
+        Ok(data)
     }
 }

@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use muster_proto::dial::{self, DialError};
+use muster_proto::dial::{self, Channel, DialError};
 use muster_proto::text::printable;
 use muster_proto::v1::operator_client::OperatorClient;
 use muster_proto::{CoordinatorAddress, Digest, Identity, tls};
 use tonic::Code;
-use tonic::transport::Channel;
 
 use crate::credential::Credential;
 use crate::pki::PkiError;

@@ -1,20 +1,19 @@
 //! Opens a gRPC channel to the coordinator, and says exactly which part failed when it cannot.
 
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{future, io};
 
-use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, ClientConfig};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
-use tonic::transport::{Channel, Endpoint};
 
 use crate::CoordinatorAddress;
+pub use crate::channel::Channel;
 use crate::identity::COORDINATOR_NAME;
 use crate::text::printable;
 use crate::tls::STANDBY_PROTOCOL;
@@ -28,8 +27,6 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const HEAD_START: Duration = Duration::from_millis(500);
 /// How soon a standby is asked again while another address is silent, since it may have taken over.
 const STANDBY_PAUSE: Duration = Duration::from_secs(2);
-/// With HTTP/2's usual 16 KiB, a large file costs its sender a system call for each frame.
-const FRAME_BYTES: u32 = 256 << 10;
 const STANDBY_WORDS_BYTES: u64 = 1000;
 /// Together these bound how long either end takes a silent peer for alive.
 pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
@@ -156,23 +153,7 @@ async fn dial_one(
             stream.take(STANDBY_WORDS_BYTES).read_to_end(&mut words).await?;
             return Ok(Err(printable(&String::from_utf8_lossy(&words))));
         }
-        let mut stream = Some(stream);
-        let hand_over = tower::service_fn(move |_| {
-            future::ready(
-                stream
-                    .take()
-                    .map(TokioIo::new)
-                    .ok_or_else(|| io::Error::other("the connection was lost")),
-            )
-        });
-        Endpoint::from_static("http://coordinator.muster.invalid")
-            .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
-            .keep_alive_timeout(KEEPALIVE_TIMEOUT)
-            .max_frame_size(FRAME_BYTES)
-            .connect_with_connector(hand_over)
-            .await
-            .map(Ok)
-            .map_err(io::Error::other)
+        Channel::over(stream).await.map(Ok).map_err(io::Error::other)
     };
     match timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|elapsed| Err(elapsed.into()))
     {

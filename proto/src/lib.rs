@@ -12,6 +12,8 @@ pub mod token;
 
 pub mod address;
 #[cfg(feature = "transport")]
+mod channel;
+#[cfg(feature = "transport")]
 pub mod dial;
 #[cfg(feature = "transport")]
 pub mod partial;

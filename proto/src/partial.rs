@@ -1,12 +1,14 @@
 //! A large file on its way in, at either end: kept across cuts, and put in place only once verified.
 
 use std::fs::Permissions;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use prost::bytes::Bytes;
 use tokio::fs::{self, File};
-use tokio::io::AsyncWriteExt;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::Digest;
 use crate::digest::Hasher;
@@ -33,6 +35,10 @@ fn is_full(cause: &io::Error) -> bool {
 pub struct Partial {
     path: PathBuf,
     file: File,
+    /// The same file. Tokio's own writes would copy each piece first.
+    writer: Arc<std::fs::File>,
+    /// One piece goes to the disk while the next comes in.
+    writing: Option<JoinHandle<io::Result<()>>>,
     hasher: Hasher,
     length: u64,
 }
@@ -52,7 +58,7 @@ pub async fn hash_file(path: &Path) -> io::Result<(Hasher, u64)> {
         }
         Ok((hasher, length))
     };
-    tokio::task::spawn_blocking(hash).await?
+    spawn_blocking(hash).await?
 }
 
 impl Partial {
@@ -60,10 +66,12 @@ impl Partial {
     pub async fn open(path: PathBuf) -> Result<Self, PartialError> {
         let open = async {
             let file = File::options().append(true).create(true).mode(0o600).open(&path).await?;
-            Ok((file, hash_file(&path).await?))
+            Ok((file.try_clone().await?.into_std().await.into(), file, hash_file(&path).await?))
         };
         match open.await {
-            Ok((file, (hasher, length))) => Ok(Self { path, file, hasher, length }),
+            Ok((writer, file, (hasher, length))) => {
+                Ok(Self { path, file, writer, writing: None, hasher, length })
+            }
             Err(cause) => Err(PartialError::Disk { path, cause }),
         }
     }
@@ -78,20 +86,30 @@ impl Partial {
 
     pub async fn start_over(&mut self) -> Result<(), PartialError> {
         (self.hasher, self.length) = (Hasher::default(), 0);
-        let emptied = self.file.set_len(0).await;
+        let emptied = self.flush().await.and(self.file.set_len(0).await);
         self.check(emptied).await
     }
 
-    pub async fn append(&mut self, bytes: &[u8]) -> Result<(), PartialError> {
-        self.hasher.update(bytes);
+    pub async fn append(&mut self, bytes: Bytes) -> Result<(), PartialError> {
+        self.hasher.update(&bytes);
         self.length += bytes.len() as u64;
-        let written = self.file.write_all(bytes).await;
-        self.check(written).await
+        let flushed = self.flush().await;
+        self.check(flushed).await?;
+        let writer = self.writer.clone();
+        self.writing = Some(spawn_blocking(move || (&*writer).write_all(&bytes)));
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> io::Result<()> {
+        match self.writing.take() {
+            Some(writing) => writing.await?,
+            None => Ok(()),
+        }
     }
 
     /// For a transfer that was cut: nothing is still being written when this returns.
     pub async fn keep(mut self) -> Result<(), PartialError> {
-        let flushed = self.file.flush().await;
+        let flushed = self.flush().await;
         self.check(flushed).await
     }
 
@@ -108,7 +126,7 @@ impl Partial {
             return Err(PartialError::Mismatch { found: self.digest(), expected });
         }
         let place = async {
-            self.file.flush().await?;
+            self.flush().await?;
             self.file.set_permissions(Permissions::from_mode(mode)).await?;
             self.file.sync_all().await?;
             fs::rename(&self.path, target).await?;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use muster::secrets::Secrets;
 use muster::serve::{Coordinator, Credentials};
+use muster_proto::dial::Channel;
 use muster_proto::tls::{self, ClientCredential};
 use muster_proto::token::Claims;
 use muster_proto::v1::agent_client::AgentClient;
@@ -17,7 +18,6 @@ use muster_tests::loopback::{LIMIT, Site};
 use muster_tests::programs::Ran;
 use muster_tests::until;
 use serde_json::Value;
-use tonic::transport::Channel;
 use tonic::{Code, Status};
 
 use crate::{bare_spec, mode};

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use muster_proto::CoordinatorAddress;
-use muster_proto::dial::{self, DialError};
+use muster_proto::dial::{self, Channel, DialError};
 use muster_proto::v1::agent_client::AgentClient;
 use rustls::ClientConfig;
 use tokio::sync::watch;
-use tonic::transport::Channel;
 
 type Way = (Vec<CoordinatorAddress>, Arc<ClientConfig>);
 

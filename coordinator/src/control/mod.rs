@@ -2,17 +2,20 @@
 
 mod clock;
 mod early;
+mod outbox;
 mod refusals;
 mod state;
 mod views;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use muster_core::planner::TICK;
 use muster_proto::NodeName;
 use tokio::sync::{mpsc, oneshot, watch};
 
-pub use state::{Keys, LinkId, Outgoing, SERVICE_LOG_LIMIT, State, Terms, ToNode};
+pub use outbox::Outbox;
+pub use state::{Keys, LinkEnd, LinkId, SERVICE_LOG_LIMIT, State, Terms};
 
 use crate::history::{Author, History, Kind};
 use crate::operators::Operators;
@@ -23,6 +26,10 @@ pub const NO_SPEC: &str = "the coordinator has no spec yet; run `muster apply`";
 
 /// One commit serves a whole batch. The queue's bound makes agents wait when the loop falls behind.
 const BATCH: usize = 1024;
+/// After a batch of these sizes, more is on its way, and is left to gather: each round costs a
+/// commit and a look at the servers, however small it is. A few nodes alone never wait.
+const BUSY: std::ops::Range<usize> = 6..BATCH / 2;
+const GATHERING: Duration = Duration::from_millis(15);
 
 /// Called once the change that made it is durable.
 type Reply = Box<dyn FnOnce() + Send>;
@@ -158,7 +165,7 @@ async fn run(
             // Only this loop's own turning shows that the coordinator works. Without systemd it does nothing.
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Watchdog]);
         }
-        let (mut replies, mut reads) = (Vec::new(), Vec::new());
+        let (mut replies, mut reads, size) = (Vec::new(), Vec::new(), batch.len());
         for event in batch.drain(..) {
             match event {
                 Event::Change(change) => replies.push(change(&mut state)),
@@ -180,5 +187,8 @@ async fn run(
         }
         replies.into_iter().for_each(|reply| reply());
         reads.into_iter().for_each(|look| look(&state));
+        if BUSY.contains(&size) && BUSY.contains(&queue.len().max(size)) {
+            tokio::time::sleep(GATHERING).await;
+        }
     }
 }

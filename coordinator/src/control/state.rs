@@ -1,6 +1,7 @@
 //! What the control loop owns: the planner, and the open streams that its decisions go to.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,15 +13,13 @@ use muster_core::planner::{
 };
 use muster_proto::text::{excerpt, with_their_lines};
 use muster_proto::v1::coordinator_message::Kind as Message;
-use muster_proto::v1::{
-    ApplyResponse, Assignment, CoordinatorMessage, Hello, Report, ServiceLog, ServiceLogsRequest,
-    Text,
-};
+use muster_proto::v1::{ApplyResponse, Hello, Report, ServiceLog, ServiceLogsRequest, Text};
 use muster_proto::{Digest, NodeName, Secret, capability};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{oneshot, watch};
 
 use super::clock::Clock;
 use super::early::Early;
+use super::outbox::Outbox;
 use super::refusals::Refusals;
 use crate::history::{Author, History, Kind};
 use crate::operators::Operators;
@@ -31,8 +30,8 @@ use crate::store::Trust;
 const SERVICE_LOG_LINES: usize = 30;
 pub const SERVICE_LOG_LIMIT: Duration = Duration::from_secs(3);
 
-/// The coordinator's end of a node's stream.
-pub type ToNode = mpsc::Sender<Result<CoordinatorMessage, tonic::Status>>;
+/// Ready once the stream has been dismissed or replaced.
+pub type LinkEnd = oneshot::Receiver<Infallible>;
 
 /// The secrets, ready for use.
 pub struct Keys {
@@ -48,14 +47,6 @@ pub struct Terms {
     pub generation: Option<u64>,
 }
 
-/// What a node's stream is to do next. Only the latest counts.
-#[derive(Clone)]
-pub enum Outgoing {
-    Nothing,
-    Assignment(Assignment),
-    Dismissed,
-}
-
 /// One stream of one node, so that what a replaced stream still says is ignored.
 #[derive(Clone, PartialEq)]
 pub struct LinkId {
@@ -66,9 +57,10 @@ pub struct LinkId {
 struct Link {
     serial: u64,
     key: Digest,
-    outgoing: watch::Sender<Outgoing>,
-    /// `None` if the agent is too old to be asked for logs.
-    questions: Option<ToNode>,
+    outbox: Outbox,
+    _end: oneshot::Sender<Infallible>,
+    /// An old agent cannot be asked.
+    has_service_logs: bool,
     askers: Vec<oneshot::Sender<Vec<ServiceLog>>>,
 }
 
@@ -233,10 +225,9 @@ impl State {
         key: Digest,
         address: IpAddr,
         hello: Hello,
-        stream: ToNode,
-    ) -> Result<(LinkId, watch::Receiver<Outgoing>), AttachError> {
-        let questions =
-            hello.capabilities.iter().any(|has| has == capability::SERVICE_LOGS).then_some(stream);
+        outbox: Outbox,
+    ) -> Result<(LinkId, LinkEnd), AttachError> {
+        let has_service_logs = hello.capabilities.iter().any(|has| has == capability::SERVICE_LOGS);
         let claimed = hello.name.parse().ok();
         let attached = self.planner.as_mut().ok_or(AttachError::Unknown)?.attach(key, hello);
         if let Err(refusal @ (AttachError::Refused(_) | AttachError::Twin)) = &attached {
@@ -244,13 +235,14 @@ impl State {
         }
         let name = attached?;
         self.refusals.forget(address, &name);
-        let (outgoing, receiver) = watch::channel(Outgoing::Nothing);
         self.next_serial += 1;
-        self.links.insert(
-            name.clone(),
-            Link { serial: self.next_serial, key, outgoing, questions, askers: Vec::new() },
-        );
-        Ok((LinkId { name, serial: self.next_serial }, receiver))
+        let (serial, (_end, end)) = (self.next_serial, oneshot::channel());
+        let link = Link { serial, key, outbox, _end, has_service_logs, askers: Vec::new() };
+        if let Some(older) = self.links.insert(name.clone(), link) {
+            let words = "a newer connection with this node's key has taken its place";
+            older.outbox.close(Some(tonic::Status::aborted(words)));
+        }
+        Ok((LinkId { name, serial }, end))
     }
 
     /// Within one batch a name can pass to a new key before the old stream is dismissed.
@@ -284,11 +276,10 @@ impl State {
             return Ok(None);
         }
         let link = self.links.get_mut(name).ok_or("its agent is not connected")?;
-        let stream = link.questions.clone().ok_or("its agent is too old to send them")?;
-        let kind = Some(Message::ServiceLogs(ServiceLogsRequest { services }));
-        tokio::spawn(async move {
-            drop(stream.send_timeout(Ok(CoordinatorMessage { kind }), SERVICE_LOG_LIMIT).await)
-        });
+        if !link.has_service_logs {
+            return Err("its agent is too old to send them");
+        }
+        link.outbox.put(Message::ServiceLogs(ServiceLogsRequest { services }));
         let (asker, answer) = oneshot::channel();
         link.askers.retain(|asker| !asker.is_closed());
         link.askers.push(asker);
@@ -339,12 +330,13 @@ impl State {
             if self.links.get(&name).is_some_and(|link| link.key == key)
                 && let Some(link) = self.links.remove(&name)
             {
-                link.outgoing.send_replace(Outgoing::Dismissed);
+                let words = Refusal::Retired(name).to_string();
+                link.outbox.close(Some(tonic::Status::failed_precondition(words)));
             }
         }
         for (name, assignment) in decision.assignments {
             if let Some(link) = self.links.get(&name) {
-                link.outgoing.send_replace(Outgoing::Assignment(assignment));
+                link.outbox.put(Message::Assignment(assignment));
             }
         }
         for (id, kubeconfig) in decision.kubeconfigs {

@@ -9,7 +9,7 @@ use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use muster_core::model::Time;
 use muster_core::planner::Transition;
@@ -30,6 +30,9 @@ const MOST_BYTES: u32 = 512 << 10;
 const LINE_BYTES: usize = 96;
 /// One transaction then serves a burst.
 const GATHERING: Duration = Duration::from_millis(10);
+/// After a transaction of so many writes, the next waits longer: most of its pages are the same.
+const BUSY_WRITES: usize = 16;
+const BUSY_GATHERING: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error(
@@ -192,6 +195,7 @@ struct Writer {
     database: Connection,
     events: events::Counts,
     output: output::Sizes,
+    timelines: timelines::Open,
 }
 
 impl Writer {
@@ -211,13 +215,14 @@ impl Writer {
         Ok(Self {
             events: events::Counts::of(&database)?,
             output: output::Sizes::of(&database)?,
+            timelines: timelines::Open::of(&database)?,
             database,
         })
     }
 
     fn write(&mut self, writes: Vec<Write>) -> rusqlite::Result<()> {
         let transaction = self.database.transaction()?;
-        let mut timelines = timelines::Edits::default();
+        let mut timelines = self.timelines.edit();
         for write in writes {
             match write {
                 Write::Event(kind, event) => {
@@ -247,6 +252,7 @@ impl Writer {
     fn count_again(&mut self) -> rusqlite::Result<()> {
         (self.events, self.output) =
             (events::Counts::of(&self.database)?, output::Sizes::of(&self.database)?);
+        self.timelines = timelines::Open::of(&self.database)?;
         Ok(())
     }
 }
@@ -256,10 +262,10 @@ fn serve(
     queue: &mpsc::Receiver<Job>,
     wrote: &watch::Sender<()>,
 ) {
-    let mut failing = false;
+    let (mut failing, mut busy_until) = (false, Instant::now());
     while let Ok(first) = queue.recv() {
         if matches!(first, Job::Write(_)) {
-            std::thread::sleep(GATHERING);
+            std::thread::sleep(GATHERING.max(busy_until.saturating_duration_since(Instant::now())));
         }
         let (mut writes, mut reads) = (Vec::new(), Vec::new());
         for job in std::iter::once(first).chain(queue.try_iter().take(10_000)) {
@@ -271,6 +277,9 @@ fn serve(
         if let Ok(writer) = writer.as_mut()
             && !writes.is_empty()
         {
+            if writes.len() >= BUSY_WRITES {
+                busy_until = Instant::now() + BUSY_GATHERING;
+            }
             let written = writer.write(writes);
             if let Err(cause) = &written {
                 let _ = writer.count_again();

@@ -1,13 +1,14 @@
 //! Nodes' output, by name, in the pieces in which it came. The oldest goes first.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use muster_core::model::Time;
 use muster_proto::NodeName;
 use muster_proto::text::excerpt;
 use muster_proto::v1::{LogLine, LogLines, Output};
 use prost::Message;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::{Connection, params};
 
 use super::{Page, Position};
 
@@ -24,18 +25,30 @@ const ROW_BYTES: i64 = 128;
 const PIECE_BYTES: usize = 128 << 10;
 
 pub struct Sizes {
-    by_node: HashMap<String, i64>,
+    by_node: HashMap<String, Kept>,
     total: i64,
+}
+
+#[derive(Default)]
+struct Kept {
+    bytes: i64,
+    /// Those of its last piece.
+    run: i64,
+    next: i64,
 }
 
 impl Sizes {
     pub fn of(database: &Connection) -> rusqlite::Result<Self> {
-        let mut query =
-            database.prepare("SELECT node, sum(length(lines) + ?) FROM output GROUP BY node")?;
-        let by_node: HashMap<_, _> = query
-            .query_map([ROW_BYTES], |row| Ok((row.get(0)?, row.get(1)?)))?
-            .collect::<Result<_, _>>()?;
-        Ok(Self { total: by_node.values().sum(), by_node })
+        // Beside `max`, SQLite takes a bare column from the row that has the maximum.
+        let mut query = database.prepare(
+            "SELECT node, sum(length(lines) + ?), run, next, max(id) FROM output GROUP BY node",
+        )?;
+        let read = |row: &rusqlite::Row| {
+            Ok((row.get(0)?, Kept { bytes: row.get(1)?, run: row.get(2)?, next: row.get(3)? }))
+        };
+        let by_node: HashMap<_, _> =
+            query.query_map([ROW_BYTES], read)?.collect::<Result<_, _>>()?;
+        Ok(Self { total: by_node.values().map(|kept| kept.bytes).sum(), by_node })
     }
 
     pub fn add(
@@ -46,13 +59,8 @@ impl Sizes {
         output: Output,
     ) -> rusqlite::Result<()> {
         let (node, run) = (node.as_str(), output.run.cast_signed());
-        let last = database
-            .prepare_cached("SELECT run, next FROM output WHERE node = ? ORDER BY id DESC LIMIT 1")?
-            .query_row([node], |row| Ok((row.get::<_, i64>(0)?, row.get::<_, i64>(1)?)))
-            .optional()?;
-        let expected = last
-            .filter(|(last_run, _)| *last_run == run)
-            .map_or(0, |(_, next)| next.cast_unsigned());
+        let last = self.by_node.get(node).filter(|last| last.run == run);
+        let expected = last.map_or(0, |last| last.next.cast_unsigned());
         let next = output.first.saturating_add(output.lines.len() as u64);
         if next <= expected {
             return Ok(());
@@ -61,8 +69,11 @@ impl Sizes {
         database
             .prepare_cached("INSERT INTO output VALUES (NULL, ?, ?, ?, ?)")?
             .execute(params![node, run, next.cast_signed(), lines])?;
-        self.count(node, lines.len() as i64 + ROW_BYTES);
-        while self.by_node.get(node).is_some_and(|bytes| *bytes > BYTES_OF_A_NODE) {
+        let (kept, bytes) =
+            (self.by_node.entry(node.to_owned()).or_default(), lines.len() as i64 + ROW_BYTES);
+        *kept = Kept { bytes: kept.bytes + bytes, run, next: next.cast_signed() };
+        self.total += bytes;
+        while self.by_node.get(node).is_some_and(|kept| kept.bytes > BYTES_OF_A_NODE) {
             self.delete(database, "(SELECT min(id) FROM output WHERE node = ?)", [node])?;
         }
         while self.total > BYTES_IN_ALL {
@@ -82,17 +93,14 @@ impl Sizes {
         ))?;
         let (node, bytes): (String, i64) =
             delete.query_row(with, |row| Ok((row.get(0)?, row.get(1)?)))?;
-        self.count(&node, -bytes - ROW_BYTES);
-        Ok(())
-    }
-
-    fn count(&mut self, node: &str, bytes: i64) {
-        self.total += bytes;
-        let size = self.by_node.entry(node.to_owned()).or_default();
-        *size += bytes;
-        if *size == 0 {
-            self.by_node.remove(node);
+        self.total -= bytes + ROW_BYTES;
+        if let Entry::Occupied(mut kept) = self.by_node.entry(node) {
+            kept.get_mut().bytes -= bytes + ROW_BYTES;
+            if kept.get().bytes == 0 {
+                kept.remove();
+            }
         }
+        Ok(())
     }
 }
 

@@ -1,8 +1,8 @@
 //! Where each node's time went, from its enrolment until it first reached its goal.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use muster_core::planner::Transition;
 use muster_proto::v1::{OverviewResponse, Span, TimeSpent, Timeline};
@@ -19,17 +19,32 @@ const FIRST_SHOWN: usize = 24;
 const SLOWEST_SHOWN: usize = 24;
 const LABELS_SHOWN: usize = 12;
 
-/// The timelines that one transaction touches, and whether each has changed.
-#[derive(Default)]
-pub struct Edits(HashMap<String, (Timeline, bool)>);
+/// The nodes that have not reached their goal yet. The transitions of all others cost no query.
+pub struct Open(HashSet<String>);
 
-impl Edits {
+impl Open {
+    pub fn of(database: &Connection) -> rusqlite::Result<Self> {
+        let open = all(database)?.into_iter().filter(|timeline| timeline.done_ms == 0);
+        Ok(Self(open.map(|timeline| timeline.node).collect()))
+    }
+
+    pub fn edit(&mut self) -> Edits<'_> {
+        Edits { open: &mut self.0, changed: HashMap::new() }
+    }
+}
+
+/// The timelines that one transaction changes.
+pub struct Edits<'a> {
+    open: &'a mut HashSet<String>,
+    changed: HashMap<String, Timeline>,
+}
+
+impl Edits<'_> {
     /// A new machine has this name.
     pub fn begin(&mut self, node: &str) {
-        self.0.insert(
-            node.to_owned(),
-            (Timeline { node: node.to_owned(), ..Timeline::default() }, true),
-        );
+        self.open.insert(node.to_owned());
+        self.changed
+            .insert(node.to_owned(), Timeline { node: node.to_owned(), ..Timeline::default() });
     }
 
     /// Whether this ends the timeline.
@@ -38,7 +53,10 @@ impl Edits {
         database: &Connection,
         transition: &Transition,
     ) -> rusqlite::Result<bool> {
-        let (timeline, changed) = match self.0.entry(transition.node.to_string()) {
+        if !self.open.contains(transition.node.as_str()) {
+            return Ok(false);
+        }
+        let timeline = match self.changed.entry(transition.node.to_string()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => {
                 let mut query =
@@ -46,14 +64,11 @@ impl Edits {
                 let Some(stored) = query.query_row([place.key()], decode).optional()? else {
                     return Ok(false);
                 };
-                place.insert((stored, false))
+                place.insert(stored)
             }
         };
-        if timeline.done_ms > 0 {
-            return Ok(false);
-        }
-        *changed = true;
         if transition.done {
+            self.open.remove(transition.node.as_str());
             timeline.done_ms = transition.at.0;
             return Ok(true);
         }
@@ -77,7 +92,8 @@ impl Edits {
     }
 
     pub fn save(self, database: &Connection) -> rusqlite::Result<()> {
-        for (node, (timeline, _)) in self.0.into_iter().filter(|(_, (_, changed))| *changed) {
+        let mut newest = 0;
+        for (node, timeline) in self.changed {
             let body = timeline.encode_to_vec();
             if database
                 .prepare_cached("UPDATE timelines SET body = ? WHERE node = ?")?
@@ -87,9 +103,14 @@ impl Edits {
                 database
                     .prepare_cached("INSERT INTO timelines VALUES (NULL, ?, ?)")?
                     .execute(params![node, body])?;
-                database
-                    .prepare_cached("DELETE FROM timelines WHERE id <= ?")?
-                    .execute([database.last_insert_rowid() - KEPT])?;
+                newest = database.last_insert_rowid();
+            }
+        }
+        if newest > KEPT {
+            let mut trim =
+                database.prepare_cached("DELETE FROM timelines WHERE id <= ? RETURNING node")?;
+            for node in trim.query_map([newest - KEPT], |row| row.get::<_, String>(0))? {
+                self.open.remove(&node?);
             }
         }
         Ok(())
@@ -100,12 +121,15 @@ fn decode(row: &rusqlite::Row) -> rusqlite::Result<Timeline> {
     Ok(Timeline::decode(row.get_ref(0)?.as_blob()?).unwrap_or_default())
 }
 
+fn all(database: &Connection) -> rusqlite::Result<Vec<Timeline>> {
+    database.prepare_cached("SELECT body FROM timelines")?.query_map([], decode)?.collect()
+}
+
 pub fn read(
     database: &Connection,
     mut overview: OverviewResponse,
 ) -> rusqlite::Result<OverviewResponse> {
-    let mut query = database.prepare_cached("SELECT body FROM timelines")?;
-    let mut timelines: Vec<_> = query.query_map([], decode)?.collect::<Result<_, _>>()?;
+    let mut timelines = all(database)?;
     timelines.retain(|timeline| !timeline.spans.is_empty());
     let start = |timeline: &Timeline| timeline.spans[0].at_ms;
     let end = |timeline: &Timeline| match timeline.spans.last() {

@@ -3,22 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use muster_core::planner::{AttachError, Refusal};
+use muster_core::planner::AttachError;
 use muster_proto::v1::agent_server::Agent;
 use muster_proto::v1::{
-    AgentMessage, CoordinatorMessage, EnrolRequest, EnrolResponse, FetchRequest, agent_message,
-    coordinator_message,
+    AgentMessage, EnrolRequest, EnrolResponse, FetchRequest, agent_message, coordinator_message,
 };
 use muster_proto::{Identity, NodeName, PoolName};
-use tokio::sync::{mpsc, watch};
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::sync::oneshot;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::listener::Caller;
 use super::strangers::Strangers;
 use super::transfer;
 use crate::artifacts::Artifacts;
-use crate::control::{Control, LinkId, Outgoing, ToNode};
+use crate::control::{Control, LinkEnd, LinkId, Outbox};
 use crate::pki::Peer;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -36,7 +34,7 @@ pub struct AgentService {
 
 #[tonic::async_trait]
 impl Agent for AgentService {
-    type AttachStream = ReceiverStream<Result<CoordinatorMessage, Status>>;
+    type AttachStream = Outbox;
     type FetchStream = transfer::Chunks;
 
     async fn fetch(
@@ -90,27 +88,26 @@ impl Agent for AgentService {
             )));
         }
         // In a task of its own, so that a caller who hangs up now is still detached.
-        let (verdict, attached) = tokio::sync::oneshot::channel();
-        let (sender, outgoing) = mpsc::channel(1);
-        let stream = NodeStream { service: self.clone(), peer, pool, name, sender };
+        let ((verdict, attached), outbox) = (oneshot::channel(), Outbox::default());
+        let stream = NodeStream { service: self.clone(), peer, pool, name, outbox: outbox.clone() };
         tokio::spawn(async move {
-            let (key, sender) = (stream.peer.key.id(), stream.sender.clone());
+            let (key, outbox) = (stream.peer.key.id(), stream.outbox.clone());
             match stream
                 .service
                 .control
-                .change(move |state| state.attach(key, address, hello, sender))
+                .change(move |state| state.attach(key, address, hello, outbox))
                 .await
             {
-                Ok(Ok((link, assignments))) => {
+                Ok(Ok((link, end))) => {
                     let _ = verdict.send(Ok(()));
-                    stream.run(link, incoming, assignments).await;
+                    stream.run(link, &mut incoming, end).await;
                 }
                 Ok(Err(error)) => drop(verdict.send(Err(refusal(&error)))),
                 Err(stopped) => drop(verdict.send(Err(stopped.into()))),
             }
         });
         attached.await.map_err(|_| Status::internal("the stream ended early"))??;
-        Ok(Response::new(outgoing.into()))
+        Ok(Response::new(outbox))
     }
 }
 
@@ -127,30 +124,22 @@ struct NodeStream {
     peer: Arc<Peer>,
     pool: PoolName,
     name: NodeName,
-    sender: ToNode,
+    outbox: Outbox,
 }
 
 impl NodeStream {
-    async fn run(
-        self,
-        link: LinkId,
-        incoming: Streaming<AgentMessage>,
-        assignments: watch::Receiver<Outgoing>,
-    ) {
-        let ending = tokio::select! {
-            () = self.take_reports(&link, incoming) => None,
-            ending = self.dismissal(assignments.clone()) => Some(ending),
-            () = self.send_assignments(assignments) => None,
-            () = self.renew() => None,
-            () = self.sender.closed() => None,
-        };
-        let _ = self.service.control.tell(move |state| state.detach(&link)).await;
-        if let Some(status) = ending {
-            let _ = self.sender.send_timeout(Err(status), HELLO_TIMEOUT).await;
+    async fn run(&self, link: LinkId, incoming: &mut Streaming<AgentMessage>, end: LinkEnd) {
+        tokio::select! {
+            () = self.take_reports(&link, incoming) => {}
+            // Whether or not the node still reads.
+            _ = end => {}
+            () = self.renew() => {}
         }
+        let _ = self.service.control.tell(move |state| state.detach(&link)).await;
+        self.outbox.close(None);
     }
 
-    async fn take_reports(&self, link: &LinkId, mut incoming: Streaming<AgentMessage>) {
+    async fn take_reports(&self, link: &LinkId, incoming: &mut Streaming<AgentMessage>) {
         let mut output_due = Instant::now();
         while let Ok(Some(message)) = incoming.message().await {
             let (control, link) = (&self.service.control, link.clone());
@@ -177,27 +166,6 @@ impl NodeStream {
         }
     }
 
-    /// Returns what to tell the node when its stream is ended from this side, whether or not it still reads.
-    async fn dismissal(&self, mut assignments: watch::Receiver<Outgoing>) -> Status {
-        match assignments.wait_for(|next| matches!(next, Outgoing::Dismissed)).await {
-            Ok(_) => Status::failed_precondition(Refusal::Retired(self.name.clone()).to_string()),
-            Err(_) => {
-                Status::aborted("a newer connection with this node's key has taken its place")
-            }
-        }
-    }
-
-    async fn send_assignments(&self, mut assignments: watch::Receiver<Outgoing>) {
-        while assignments.changed().await.is_ok() {
-            let next = assignments.borrow_and_update().clone();
-            if let Outgoing::Assignment(assignment) = next {
-                self.send(coordinator_message::Kind::Assignment(assignment)).await;
-            }
-        }
-        // `dismissal` has the last word.
-        std::future::pending().await
-    }
-
     /// At each half-life, for as long as the stream lasts.
     async fn renew(&self) {
         let half_life = self.service.certificate_lifetime / 2;
@@ -211,12 +179,7 @@ impl NodeStream {
             else {
                 return;
             };
-            self.send(coordinator_message::Kind::Renewal(renewed)).await;
+            self.outbox.put(coordinator_message::Kind::Renewal(renewed));
         }
-    }
-
-    async fn send(&self, kind: coordinator_message::Kind) {
-        // `run` notices a stream that has closed.
-        let _ = self.sender.send(Ok(CoordinatorMessage { kind: Some(kind) })).await;
     }
 }

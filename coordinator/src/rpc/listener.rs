@@ -10,13 +10,11 @@ use std::time::{Duration, Instant};
 use rustls::AlertDescription;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::mpsc;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::server::Connected;
 use tonic::{Request, Status};
 
+use super::silence::Silence;
 use super::strangers::{BYTES_OF_A_CONNECTION, LIFE_OF_A_CONNECTION, Seat, Strangers};
 use crate::control::Control;
 use crate::pki::Peer;
@@ -45,7 +43,8 @@ impl Caller {
 
 pub struct Accepted {
     stream: TlsStream<TcpStream>,
-    caller: Caller,
+    pub caller: Caller,
+    pub silence: Silence,
     /// `None` once it has shown a certificate.
     allowance: Option<Box<Allowance>>,
     fence: Option<Fence>,
@@ -62,7 +61,7 @@ impl Accepted {
 }
 
 /// What all connections share.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Doorway {
     /// It is told of machines that break off the handshake.
     pub control: Option<Control>,
@@ -76,62 +75,63 @@ struct Allowance {
     until: Instant,
 }
 
-/// Handshakes run side by side, so a slow client holds up nobody.
-pub fn accept(
+/// Each connection has a task of its own from its handshake on, so a slow client holds up nobody.
+/// Never ends; once this is dropped, no more are accepted.
+pub async fn accept<F: Future<Output = ()> + Send>(
     listener: TcpListener,
     tls: Arc<rustls::ServerConfig>,
     doorway: Doorway,
-) -> ReceiverStream<io::Result<Accepted>> {
-    let (ready, accepted) = mpsc::channel(64);
+    answer: impl Fn(Accepted) -> F + Send + Sync + 'static,
+) -> anyhow::Result<()> {
+    let shared = Arc::new((TlsAcceptor::from(tls), doorway, answer));
     // Counted apart, so that machines that wait for `apply` cannot keep the operator out.
-    let handshakes = Strangers::default();
-    tokio::spawn(async move {
+    let (handshakes, start) = (Strangers::default(), tokio::time::Instant::now());
+    let accepting = async move {
         loop {
-            let next = tokio::select! {
-                next = listener.accept() => next,
-                () = ready.closed() => return,
-            };
-            match next {
-                Ok((tcp, from)) => {
-                    let (acceptor, ready, address) =
-                        (TlsAcceptor::from(tls.clone()), ready.clone(), from.ip().to_canonical());
-                    let Some(seat) = handshakes.seat(address) else { continue };
-                    let doorway = doorway.clone();
-                    tokio::spawn(async move {
-                        let shaken = handshake(acceptor, tcp, address, &doorway).await;
-                        drop(seat);
-                        match shaken {
-                            Ok(accepted) => drop(ready.send(Ok(accepted)).await),
-                            Err(error)
-                                if let Some((control, why)) =
-                                    doorway.control.zip(objection(&error)) =>
-                            {
-                                drop(
-                                    control
-                                        .tell(move |state| state.refuse(address, None, why))
-                                        .await,
-                                )
-                            }
-                            // Port scans and health checks end up here.
-                            Err(error) => tracing::debug!("no TLS with {address}: {error}"),
-                        }
-                    });
-                }
+            let (tcp, address) = match listener.accept().await {
+                Ok((tcp, from)) => (tcp, from.ip().to_canonical()),
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
                 }
-            }
+            };
+            let Some(seat) = handshakes.seat(address) else { continue };
+            let shared = shared.clone();
+            tokio::spawn(async move {
+                let (acceptor, doorway, answer) = &*shared;
+                // Boxed, or the task would keep its size for as long as the connection lasts.
+                let answering =
+                    match Box::pin(handshake(acceptor, tcp, address, doorway, start)).await {
+                        Ok(accepted) => Box::pin(answer(accepted)),
+                        Err(error) => return note_failure(doorway, address, &error).await,
+                    };
+                drop(seat);
+                answering.await;
+            });
         }
-    });
-    accepted.into()
+    };
+    // In a task, so that it goes on while the control loop waits for the disk.
+    tokio::task::JoinSet::from_iter([accepting]).join_next().await.transpose()?;
+    Ok(())
+}
+
+async fn note_failure(doorway: &Doorway, address: IpAddr, error: &io::Error) {
+    match doorway.control.as_ref().zip(objection(error)) {
+        Some((control, why)) => {
+            drop(control.tell(move |state| state.refuse(address, None, why)).await)
+        }
+        // Port scans and health checks end up here.
+        None => tracing::debug!("no TLS with {address}: {error}"),
+    }
 }
 
 async fn handshake(
-    acceptor: TlsAcceptor,
+    acceptor: &TlsAcceptor,
     tcp: TcpStream,
     address: IpAddr,
     Doorway { strangers, fence, .. }: &Doorway,
+    start: tokio::time::Instant,
 ) -> io::Result<Accepted> {
     tcp.set_nodelay(true)?;
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, acceptor.accept(tcp)).await??;
@@ -152,6 +152,7 @@ async fn handshake(
         stream,
         allowance: peer.is_none().then(allow).transpose()?,
         caller: Caller { address, peer },
+        silence: Silence::counted_from(start),
         fence: fence.clone(),
     })
 }
@@ -166,14 +167,6 @@ fn objection(error: &io::Error) -> Option<&'static str> {
             "by its clock the coordinator's certificate is not valid; set that machine's clock",
         ),
         _ => None,
-    }
-}
-
-impl Connected for Accepted {
-    type ConnectInfo = Caller;
-
-    fn connect_info(&self) -> Caller {
-        self.caller.clone()
     }
 }
 
@@ -195,6 +188,9 @@ impl AsyncRead for Accepted {
         }
         let before = buffer.filled().len();
         let read = Pin::new(&mut self.stream).poll_read(context, buffer);
+        if buffer.filled().len() > before {
+            self.silence.end();
+        }
         if let Some(left) = &mut self.allowance {
             left.bytes = left.bytes.saturating_sub(buffer.filled().len() - before);
         }

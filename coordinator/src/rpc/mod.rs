@@ -4,8 +4,10 @@ mod access;
 mod agent;
 mod backups;
 mod enrol;
+mod http2;
 mod listener;
 mod operator;
+mod silence;
 mod standby;
 mod strangers;
 mod teammates;
@@ -15,10 +17,11 @@ mod views;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_proto::dial::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, MAX_MESSAGE_BYTES};
+use muster_proto::dial::MAX_MESSAGE_BYTES;
 use muster_proto::v1::agent_server::AgentServer;
 use muster_proto::v1::operator_server::OperatorServer;
 use tonic::Status;
+use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 
 use crate::artifacts::Artifacts;
@@ -28,8 +31,6 @@ use crate::standby::Fence;
 use access::Access;
 pub use standby::stand_by;
 
-/// An agent has one stream and a command a few, so this only bounds what a stranger can open.
-const STREAMS_PER_CONNECTION: u32 = 16;
 /// Room for the backup of a large and old fleet.
 const MAX_OPERATOR_MESSAGE_BYTES: usize = 64 << 20;
 
@@ -61,9 +62,7 @@ pub async fn serve(
     let operators_only =
         move |request| Access::of(&checker, &request, Role::Viewer).map(|_| request);
     let doorway = listener::Doorway { control: Some(control.clone()), strangers, fence };
-    let incoming = listener::accept(listener, tls, doorway);
-    Ok(server()
-        .add_service(AgentServer::new(agents).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    let routes = Routes::new(AgentServer::new(agents).max_decoding_message_size(MAX_MESSAGE_BYTES))
         // Each call checks its own role. This refuses anyone else before a message is read.
         .add_service(InterceptedService::new(
             OperatorServer::new(operator::OperatorService { control, artifacts })
@@ -73,15 +72,11 @@ pub async fn serve(
         .add_service(health_service)
         .add_service(InterceptedService::new(reflection().build_v1()?, operators_only.clone()))
         .add_service(InterceptedService::new(reflection().build_v1alpha()?, operators_only))
-        .serve_with_incoming(incoming)
-        .await?)
-}
-
-fn server() -> tonic::transport::Server {
-    tonic::transport::Server::builder()
-        .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-        .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-        .max_concurrent_streams(STREAMS_PER_CONNECTION)
+        .prepare();
+    listener::accept(listener, tls, doorway, move |accepted| {
+        http2::answer(accepted, routes.clone())
+    })
+    .await
 }
 
 fn invalid(error: impl std::fmt::Display) -> Status {

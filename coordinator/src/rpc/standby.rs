@@ -6,10 +6,10 @@ use muster_proto::tls::STANDBY_PROTOCOL;
 use muster_proto::v1::{agent_server, operator_server};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::watch;
-use tokio_stream::StreamExt;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 
+use super::http2;
 use super::listener::{self, Accepted, Doorway};
 use crate::standby::Idle;
 
@@ -31,21 +31,19 @@ pub async fn stand_by(
         let words = format!("this coordinator is not active: {}", reasons.borrow().in_brief());
         std::future::ready(tonic::Status::unavailable(words).into_http::<axum::body::Body>())
     };
-    let incoming =
-        listener::accept(listener, tls.into(), Doorway::default()).filter_map(move |accepted| {
-            match accepted {
-                Ok(accepted) if accepted.protocol() == Some(STANDBY_PROTOCOL) => {
-                    tokio::spawn(tokio::time::timeout(
-                        TELLING_LIMIT,
-                        tell(accepted, idle.borrow().clone()),
-                    ));
-                    None
-                }
-                other => Some(other),
+    let routes =
+        Routes::from(Routes::new(health_service).into_axum_router().fallback(refuse)).prepare();
+    let answer = move |accepted: Accepted| {
+        let (routes, idle) = (routes.clone(), idle.borrow().clone());
+        async move {
+            if accepted.protocol() == Some(STANDBY_PROTOCOL) {
+                let _ = tokio::time::timeout(TELLING_LIMIT, tell(accepted, idle)).await;
+            } else {
+                http2::answer(accepted, routes).await;
             }
-        });
-    let routes = Routes::new(health_service).into_axum_router().fallback(refuse);
-    Ok(super::server().add_routes(routes.into()).serve_with_incoming(incoming).await?)
+        }
+    };
+    listener::accept(listener, tls.into(), Doorway::default(), answer).await
 }
 
 async fn tell(mut caller: Accepted, idle: Idle) -> std::io::Result<()> {

@@ -73,7 +73,7 @@ pub async fn receive(
     }
     let (size, mut next) = (first.size, Some(first));
     while let Some(PushRequest { data, .. }) = next {
-        incoming.partial.append(&data).await.map_err(unwritten)?;
+        incoming.partial.append(data).await.map_err(unwritten)?;
         if incoming.partial.length() >= size {
             return incoming.finish().await.map_err(unwritten);
         }

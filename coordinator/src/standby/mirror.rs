@@ -82,7 +82,7 @@ async fn copy(
         .map_err(|status| anyhow::anyhow!("{}", status.message()))?
         .into_inner();
     while let Ok(Some(chunk)) = chunks.message().await {
-        incoming.partial.append(&chunk.data).await?;
+        incoming.partial.append(chunk.data).await?;
         if incoming.partial.length() >= chunk.size {
             return Ok(incoming.finish().await?);
         }

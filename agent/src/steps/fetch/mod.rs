@@ -5,6 +5,7 @@ mod web;
 use std::path::Path;
 use std::time::Duration;
 
+use hyper::body::Bytes;
 use muster_proto::Digest;
 use muster_proto::partial::{self, Partial, PartialError};
 use muster_proto::text::transferred;
@@ -42,7 +43,7 @@ struct Sink<'a, W> {
 }
 
 impl<W: Watcher> Sink<'_, W> {
-    async fn take(&mut self, bytes: &[u8], size: u64) -> Result<(), PartialError> {
+    async fn take(&mut self, bytes: Bytes, size: u64) -> Result<(), PartialError> {
         self.partial.append(bytes).await?;
         if self.told.elapsed() >= PROGRESS_PAUSE {
             self.told = Instant::now();
@@ -129,7 +130,7 @@ async fn from_coordinator(
     let request = FetchRequest { sha256: step.sha256.clone(), offset: sink.partial.length() };
     let mut chunks = client.fetch(request).await.map_err(stopped)?.into_inner();
     while let Some(Chunk { size, data }) = chunks.message().await.map_err(stopped)? {
-        sink.take(&data, size).await?;
+        sink.take(data, size).await?;
         if sink.partial.length() >= size {
             return Ok(());
         }

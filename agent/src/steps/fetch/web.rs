@@ -96,7 +96,7 @@ pub async fn download(
     while let Some(chunk) =
         response.chunk().await.map_err(|cause| failed(cause.without_url().into()))?
     {
-        sink.take(&chunk, size).await?;
+        sink.take(chunk, size).await?;
     }
     Ok(())
 }

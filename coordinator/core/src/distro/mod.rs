@@ -124,6 +124,10 @@ pub trait Distro: Sync {
 pub trait Lifecycle {
     /// Nodes then need no token from the API, and servers can join before there is one.
     fn joins_by_password(&self) -> bool;
+    /// Whether [`Self::etcd_members`] is etcd's own word on who votes, even during a join.
+    fn sees_promotions(&self) -> bool {
+        false
+    }
     /// Why this machine cannot found or join; `Ok(false)` while that is not known.
     fn is_fit(&self, spec: &Spec, probes: Probes) -> Result<bool, String>;
     /// Why a member cannot begin its upgrade.

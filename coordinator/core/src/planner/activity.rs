@@ -22,6 +22,7 @@ pub struct Transition {
     pub cause: &'static str,
     /// The same for all nodes that do the same, such as "joining" or a step's name.
     pub label: String,
+    /// Of a failure.
     pub summary: String,
     /// It is at its goal.
     pub done: bool,
@@ -80,7 +81,10 @@ impl Planner {
             phase,
             cause: activity.cause,
             label,
-            summary: reason.map(Reason::summary).unwrap_or_default(),
+            summary: reason
+                .filter(|_| phase == Phase::Failed)
+                .map(Reason::summary)
+                .unwrap_or_default(),
             done: phase == self.goal(it.pool),
         };
         self.decision.transitions.push(transition);

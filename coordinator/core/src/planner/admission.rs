@@ -198,7 +198,7 @@ impl Planner {
         let size = self.pool_sizes.get(pool_name).copied().unwrap_or(0);
         match pool.limit() {
             Some(max) if size >= max && namesake.is_none() && !returning => {
-                let dead = self.all().find(|it| {
+                let dead = self.offline().find(|it| {
                     it.node.record.pool == *pool_name && self.is_dead(*it, PLACE_GRACE, now)
                 });
                 dead.filter(|_| size == max)
@@ -281,6 +281,7 @@ impl Planner {
         }
         self.cluster.founder.take_if(|founder| founder == name);
         self.nodes.remove(name);
+        self.offline.remove(name);
         self.rosters_changed = true;
         self.names.remove(&key);
         self.pool_sizes.entry(pool).and_modify(|size| *size -= 1);
@@ -311,7 +312,7 @@ impl Planner {
                 self.is_dead(*it, Duration::from_secs(span.seconds.into()), now)
             })
         };
-        for name in Vec::from_iter(self.all().filter(has_vanished).map(|it| it.name.clone())) {
+        for name in Vec::from_iter(self.offline().filter(has_vanished).map(|it| it.name.clone())) {
             self.retire(&name, true, now);
         }
     }

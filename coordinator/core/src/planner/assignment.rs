@@ -73,11 +73,10 @@ impl Planner {
             let Some(link) = self.nodes.get_mut(name).and_then(|node| node.link.as_mut()) else {
                 continue;
             };
-            planned.sent = Some(Digest::of(assignment.encode_to_vec()));
-            if let Some(need) = assignment
-                .needs()
-                .into_iter()
-                .find(|need| !link.hello.capabilities.iter().any(|has| has == need))
+            planned.sent = Some(digest_of(&assignment));
+            let lacks = &link.agent.lacks;
+            if !lacks.is_empty()
+                && let Some(need) = assignment.needs().into_iter().find(|need| lacks.contains(need))
             {
                 (planned.obstacle, planned.sent) =
                     (Some(Reason::AgentTooOld(need)), link.planned.sent);
@@ -116,6 +115,8 @@ impl Planner {
         let takes_restart = Vec::from_iter(of_distro.filter(|index| {
             steps.get(*index).is_some_and(|step| step.impact() >= Impact::Restart)
         }));
+        let disruptive = steps.iter().filter(|step| step.impact() >= Impact::Restart);
+        let disruptive = Vec::from_iter(disruptive.map(|step| step.name.clone()));
         let released = it.node.record.task.is_none()
             && it.node.stage() == Some(&TurnStage::Released)
             && self.may_get_spec(it).is_ok();
@@ -152,8 +153,15 @@ impl Planner {
             // An agent saves them before it looks at the plan, so it is done only once it has them.
             plan.digest = Digest::of(plan.digest + &coordinators.join(",")).short();
         }
-        let planned =
-            Planned { digest: plan.digest.clone(), sent: None, obstacle, remark, held, stale };
+        let planned = Planned {
+            digest: plan.digest.clone(),
+            sent: None,
+            obstacle,
+            remark,
+            held,
+            disruptive,
+            stale,
+        };
         let tasks = self.tasks(it, settings);
         Some((Assignment { plan: Some(plan), probes, tasks, coordinators }, planned))
     }
@@ -344,6 +352,16 @@ impl Planner {
             .chain(self.fetch_tasks(it.name))
             .collect()
     }
+}
+
+/// The plan's own digest stands for its steps, which can be large.
+fn digest_of(Assignment { plan, probes, tasks, coordinators }: &Assignment) -> Digest {
+    let mut bytes = Vec::from_iter(plan.iter().flat_map(|plan| plan.digest.bytes()));
+    bytes.extend([probes.len(), tasks.len()].map(usize::to_le_bytes).as_flattened());
+    probes.iter().for_each(|probe| bytes.extend(probe.encode_length_delimited_to_vec()));
+    tasks.iter().for_each(|task| bytes.extend(task.encode_length_delimited_to_vec()));
+    bytes.extend(coordinators.join(",").bytes());
+    Digest::of(bytes)
 }
 
 /// What a probed file holds now; empty if there is no such file.

@@ -235,7 +235,7 @@ impl Planner {
             .expected
             .checked_sub(pool.enrolled + u32::try_from(pending).ok()?)
             .filter(|count| *count > 0)?;
-        let named = self.spec().nodes.keys().filter(|name| !self.nodes.contains_key(*name));
+        let named = self.spec().nodes.keys().filter(|name| self.nodes.get(name).is_none());
         let named = Vec::from_iter(named.take(NAMES_IN_A_PROBLEM).map(NodeName::as_str)).join(", ");
         let named = if named.is_empty() {
             named

@@ -100,14 +100,25 @@ impl Planner {
                 .any(|it| it.name.as_str() == member.name)
     }
 
+    /// The rest of its join, which is most of it, waits for its API and kubelet and is nothing to etcd.
+    fn is_promoted(&self, it: Enrolled, now: Time) -> bool {
+        let is_own = |member: &EtcdMember| {
+            member.name == it.name.as_str() && self.is_healthy_voter(member, now)
+        };
+        self.lifecycle().is_some_and(|distro| distro.sees_promotions())
+            && self.etcd_members(now).is_ok_and(|members| members.iter().any(is_own))
+    }
+
     /// One server at a time, and only into an etcd whose members are all healthy voters.
     pub(super) fn turn_of(&self, it: Enrolled, now: Time) -> Result<(), Reason> {
         let others = || {
             self.infrastructure().filter(|other| other.pool.is_server() && other.name != it.name)
         };
-        if let Some(busy) =
-            others().find(|other| self.may_be_joining(*other) || other.node.record.turn.is_some())
-        {
+        let is_busy = |other: &Enrolled| {
+            other.node.record.turn.is_some()
+                || (self.may_be_joining(*other) && !self.is_promoted(*other, now))
+        };
+        if let Some(busy) = others().find(is_busy) {
             return Err(Reason::TurnOf(busy.name.to_string()));
         }
         let (listed_at, members) = self.etcd_list(now)?;

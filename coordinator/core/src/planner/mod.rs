@@ -12,6 +12,7 @@ mod apply;
 mod assignment;
 mod diagnosis;
 mod dispatch;
+mod fleet;
 mod founding;
 mod gates;
 mod guests;
@@ -33,7 +34,7 @@ mod target;
 mod turns;
 mod verdict;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use muster_proto::v1::Assignment;
@@ -53,6 +54,7 @@ use crate::render::rehearsal;
 use crate::render::templates::Rosters;
 use crate::spec::{Pool, Spec};
 use admission::Applicant;
+use fleet::Fleet;
 use node::Node;
 use survey::View;
 
@@ -84,13 +86,14 @@ pub struct Planner {
     applied: Applied,
     secrets: JoinSecrets,
     cluster: ClusterRecord,
-    nodes: BTreeMap<NodeName, Node>,
+    nodes: Fleet,
     retired: BTreeMap<Digest, Retired>,
     /// A server has said which keys it knows to be revoked.
     knows_revocations: bool,
 
     // Indexes, so that no event costs time in proportion to the fleet.
-    names: BTreeMap<Digest, NodeName>,
+    names: HashMap<Digest, NodeName>,
+    offline: BTreeSet<NodeName>,
     pool_sizes: BTreeMap<PoolName, u32>,
     /// Servers and load balancers.
     infrastructure: BTreeSet<NodeName>,
@@ -177,10 +180,11 @@ impl Planner {
             applied,
             secrets,
             cluster: ClusterRecord::default(),
-            nodes: BTreeMap::new(),
+            nodes: Fleet::default(),
             retired: BTreeMap::new(),
             knows_revocations: false,
-            names: BTreeMap::new(),
+            names: HashMap::new(),
+            offline: BTreeSet::new(),
             pool_sizes: BTreeMap::new(),
             infrastructure: BTreeSet::new(),
             applicants: BTreeMap::new(),
@@ -298,6 +302,10 @@ impl Planner {
         self.nodes.keys().filter_map(|name| self.enrolled(name))
     }
 
+    fn offline(&self) -> impl Iterator<Item = Enrolled<'_>> {
+        self.offline.iter().filter_map(|name| self.enrolled(name))
+    }
+
     /// The servers or load balancers with a role, by name.
     fn with_role(&self, role: crate::spec::Role) -> impl Iterator<Item = Enrolled<'_>> {
         self.infrastructure().filter(move |it| it.pool.has(role))
@@ -314,6 +322,7 @@ impl Planner {
             self.infrastructure.insert(name.clone());
         }
         self.turns.extend(node.record.turn.as_ref().map(|_| name.clone()));
+        self.offline.insert(name.clone());
         self.nodes.insert(name, node);
     }
 

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_proto::Digest;
+use muster_proto::text::printable;
 use muster_proto::v1::progress::State;
 use muster_proto::v1::{Facts, Hello, ProbeValue, Progress, Report};
+use muster_proto::{Digest, capability};
 
 use super::activity::Activity;
 use crate::model::{
@@ -27,13 +28,31 @@ pub struct Node {
 
 #[derive(Clone)]
 pub struct Link {
-    /// Shared with the copies of the planner that previews work on.
-    pub hello: Arc<Hello>,
+    /// This and the report are shared with the copies of the planner that previews work on.
+    pub agent: Arc<Agent>,
     pub report: Option<Arc<Report>>,
     /// `Err` says which probe failed.
     pub membership: Result<Membership, String>,
     pub etcd_members: Observation<Vec<EtcdMember>>,
     pub planned: Planned,
+}
+
+/// What it said in its hello.
+pub struct Agent {
+    pub version: String,
+    pub boot_id: String,
+    /// Of this release's capabilities; as a rule none.
+    pub lacks: Vec<&'static str>,
+}
+
+impl From<Hello> for Agent {
+    fn from(hello: Hello) -> Self {
+        let mut lacks = capability::SUPPORTED.to_vec();
+        lacks.retain(|name| hello.capabilities.iter().all(|has| has != name));
+        lacks.shrink_to_fit();
+        let version = printable(&hello.agent_version).chars().take(64).collect();
+        Self { version, boot_id: hello.boot_id, lacks }
+    }
 }
 
 /// What became of the last attempt to make the node's assignment.
@@ -49,6 +68,8 @@ pub struct Planned {
     pub remark: Option<Reason>,
     /// Steps whose changes are kept from it.
     pub held: Vec<String>,
+    /// The steps that could be held, whether or not they are.
+    pub disruptive: Vec<String>,
     /// Its Kubernetes was started with other settings than those released to it.
     pub stale: bool,
 }

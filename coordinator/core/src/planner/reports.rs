@@ -1,6 +1,7 @@
 //! Takes in what agents say: connections, reports, and the results of tasks.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use muster_proto::text::printable;
 use muster_proto::v1::progress::State;
@@ -40,17 +41,18 @@ impl Planner {
         let name = self.names.get(&key).ok_or(AttachError::Unknown)?;
         let node = self.nodes.get_mut(name).ok_or(AttachError::Unknown)?;
         // After a reboot this holds only until the old connection has timed out.
-        if node.link.as_ref().is_some_and(|link| link.hello.boot_id != hello.boot_id) {
+        if node.link.as_ref().is_some_and(|link| link.agent.boot_id != hello.boot_id) {
             return Err(AttachError::Twin);
         }
         let membership = Ok(Membership::Unknown);
         node.link = Some(Link {
-            hello: hello.into(),
+            agent: Arc::new(hello.into()),
             report: None,
             membership,
             etcd_members: Observation::UNKNOWN,
             planned: Planned::default(),
         });
+        self.offline.remove(name);
         self.decision.assignments.remove(name);
         Ok(name.clone())
     }
@@ -63,6 +65,7 @@ impl Planner {
     pub fn detach(&mut self, name: &NodeName, now: Time) {
         if let Some(node) = self.nodes.get_mut(name) {
             (node.link, node.offline_since) = (None, now);
+            self.offline.insert(name.clone());
         }
         self.note_activity(name, Phase::Waiting, Some(&Reason::Offline(name.clone())), now);
     }
@@ -85,10 +88,10 @@ impl Planner {
         let observes = self.view.observer.as_ref() == Some(name) && is_new(NODES_PROBE);
         let kube_nodes = lifecycle.filter(|_| observes).and_then(|distro| distro.nodes(probes));
         let first = link.report.is_none();
-        match link.report.as_deref().filter(|last| keeps_assignment(last, &report)) {
-            None => drop(self.dirty.insert(name.clone())),
-            Some(last) if last.plan != report.plan => drop(self.progressed.insert(name.clone())),
-            Some(_) => {}
+        match link.report.as_deref().filter(|last| keeps_assignment(last, &report, &link.planned)) {
+            None => self.dirty.extend([name.clone()]),
+            Some(last) if (&last.plan, &last.journal) == (&report.plan, &report.journal) => {}
+            Some(_) => self.progressed.extend([name.clone()]),
         }
 
         if let Some(nodes) = kube_nodes {
@@ -288,10 +291,13 @@ impl Planner {
     }
 }
 
-/// Servers report several times a second, mostly with nothing that their assignment depends on.
-fn keeps_assignment(last: &Report, new: &Report) -> bool {
+/// Most reports bring nothing that the assignment depends on. Of the journal, that is which steps
+/// it has, and the fingerprints of those that could be held.
+fn keeps_assignment(last: &Report, new: &Report, planned: &Planned) -> bool {
     let steady = |(name, _): &(&String, _)| ![ETCD_PROBE, NODES_PROBE].contains(&name.as_str());
     let Report { facts, plan: _, journal, tasks, probes } = new;
-    (facts, journal, tasks) == (&last.facts, &last.journal, &last.tasks)
+    (facts, tasks) == (&last.facts, &last.tasks)
+        && journal.keys().eq(last.journal.keys())
+        && planned.disruptive.iter().all(|step| journal.get(step) == last.journal.get(step))
         && probes.iter().filter(steady).eq(last.probes.iter().filter(steady))
 }

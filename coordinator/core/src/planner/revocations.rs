@@ -50,9 +50,8 @@ impl Planner {
             return;
         };
         if !std::mem::replace(&mut self.knows_revocations, true) {
-            self.dirty.extend(
-                self.nodes.iter().filter(|(_, node)| node.returning).map(|(name, _)| name.clone()),
-            );
+            let returning = self.all().filter(|it| it.node.returning).map(|it| it.name.clone());
+            self.dirty.extend(Vec::from_iter(returning));
         }
         let text = text.unwrap_or_default();
         let entry = |line: &str| match Vec::from_iter(line.split(' '))[..] {

@@ -185,9 +185,7 @@ impl Planner {
             machine_ids: it.node.record.machine_ids.clone(),
             since_ms: since.map_or(0, |(_, since)| since.0),
             step: activity.step,
-            agent_version: link
-                .map(|link| printable(&link.hello.agent_version).chars().take(64).collect())
-                .unwrap_or_default(),
+            agent_version: link.map(|link| link.agent.version.clone()).unwrap_or_default(),
             ..described(phase, reason.as_ref())
         }
     }

@@ -159,6 +159,10 @@ impl Lifecycle for Kubeadm {
         false
     }
 
+    fn sees_promotions(&self) -> bool {
+        true
+    }
+
     fn is_fit(&self, spec: &Spec, probes: Probes) -> Result<bool, String> {
         observe::is_fit(spec, probes)
     }

@@ -21,6 +21,18 @@ fn five_servers_that_boot_together_make_one_cluster_and_workers_join_side_by_sid
 }
 
 #[test]
+fn a_server_joins_as_soon_as_the_one_before_it_is_promoted() {
+    let mut sim = booted(3, 0);
+    let joining = |sim: &Sim| {
+        sim.world.machines.iter().filter(|it| it.is_running("command:kubeadm-join")).count()
+    };
+    sim.run_until(60, |sim| joining(sim) == 2);
+    let members = &sim.world.clusters.values().next().unwrap().members;
+    assert_eq!(members.iter().filter(|member| !member.learner).count(), 2);
+    sim.run_until_ready();
+}
+
+#[test]
 fn formation_does_not_wait_for_any_node_to_be_ready() {
     let mut sim = booted(3, 2);
     sim.world.no_network_plugin = true;

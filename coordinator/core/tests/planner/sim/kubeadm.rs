@@ -12,6 +12,8 @@ use super::machine::Turn;
 
 /// kubeadm gives up after four minutes.
 const PATIENCE: u32 = 480;
+/// A server's join goes on after its promotion, until its API and kubelet are up.
+const SERVER_JOIN_TURNS: u32 = 12;
 
 impl World {
     pub fn command(
@@ -190,6 +192,7 @@ impl World {
             (.., Some(own)) if cluster.members[own].learner => {
                 self.clusters.get_mut(&pinned).unwrap().members[own].learner = false
             }
+            _ if turn < SERVER_JOIN_TURNS => {}
             _ => return Turn::Done,
         }
         Turn::Busy

@@ -1,0 +1,88 @@
+//! Carries gRPC calls over one connection. tonic's own channel would, but it takes no other timer.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant, SystemTime};
+
+use hyper::body::Incoming;
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper::http::uri::{Authority, Scheme};
+use hyper::rt::{Sleep, Timer};
+use hyper::{Request, Response, Uri};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tonic::body::Body;
+
+use crate::dial::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
+
+/// With HTTP/2's usual 16 KiB, a large file costs its sender a system call for each frame.
+const FRAME_BYTES: u32 = 256 << 10;
+const BEAT: Duration = Duration::from_secs(1);
+
+/// The connection ends when the last clone and the last call are dropped.
+#[derive(Clone)]
+pub struct Channel(SendRequest<Body>);
+
+impl Channel {
+    pub(crate) async fn over(
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) -> hyper::Result<Self> {
+        let (requests, connection) = Builder::new(TokioExecutor::new())
+            .timer(OnTheBeat)
+            .keep_alive_interval(KEEPALIVE_INTERVAL - BEAT)
+            .keep_alive_timeout(KEEPALIVE_TIMEOUT - BEAT)
+            .max_frame_size(FRAME_BYTES)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        // Its error reaches each call.
+        tokio::spawn(connection);
+        Ok(Self(requests))
+    }
+}
+
+impl tower::Service<Request<Body>> for Channel {
+    type Response = Response<Incoming>;
+    type Error = tonic::Status;
+    type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Self::Error>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        let mut requests = self.0.clone();
+        Box::pin(async move {
+            let mut uri = request.uri().clone().into_parts();
+            uri.scheme = Some(Scheme::HTTP);
+            uri.authority = Some(Authority::from_static("coordinator.muster.invalid"));
+            *request.uri_mut() =
+                Uri::from_parts(uri).map_err(|bad| tonic::Status::internal(bad.to_string()))?;
+            requests.send_request(request).await.map_err(|error| {
+                tonic::Status::unavailable(if error.is_timeout() {
+                    "it has not answered for half a minute"
+                } else {
+                    "the connection was lost"
+                })
+            })
+        })
+    }
+}
+
+/// Puts each deadline off to the clock's next whole second. A fleet's pings then come in one burst
+/// a second, and waking for each alone is most of what they would cost the coordinator.
+struct OnTheBeat;
+
+impl Timer for OnTheBeat {
+    fn sleep(&self, duration: Duration) -> Pin<Box<dyn Sleep>> {
+        TokioTimer::new().sleep(duration + until_beat(SystemTime::now() + duration))
+    }
+
+    fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn Sleep>> {
+        self.sleep(deadline.saturating_duration_since(Instant::now()))
+    }
+}
+
+fn until_beat(time: SystemTime) -> Duration {
+    let past = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().subsec_nanos();
+    BEAT - Duration::from_nanos(past.into())
+}
