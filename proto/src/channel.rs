@@ -17,6 +17,9 @@ use crate::dial::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 
 /// With HTTP/2's usual 16 KiB, a large file costs its sender a system call for each frame.
 const FRAME_BYTES: u32 = 256 << 10;
+/// What may be in flight for one call. With hyper's 2 MiB, a file's bytes have left the processor's
+/// cache before they are hashed. The price is 25 MB/s for one transfer over a round trip of 20 ms.
+const WINDOW_BYTES: u32 = 512 << 10;
 const BEAT: Duration = Duration::from_secs(1);
 
 /// The connection ends when the last clone and the last call are dropped.
@@ -32,6 +35,7 @@ impl Channel {
             .keep_alive_interval(KEEPALIVE_INTERVAL - BEAT)
             .keep_alive_timeout(KEEPALIVE_TIMEOUT - BEAT)
             .max_frame_size(FRAME_BYTES)
+            .initial_stream_window_size(WINDOW_BYTES)
             .handshake(TokioIo::new(stream))
             .await?;
         // Its error reaches each call.
@@ -59,7 +63,7 @@ impl tower::Service<Request<Body>> for Channel {
                 Uri::from_parts(uri).map_err(|bad| tonic::Status::internal(bad.to_string()))?;
             requests.send_request(request).await.map_err(|error| {
                 tonic::Status::unavailable(if error.is_timeout() {
-                    "it has not answered for half a minute"
+                    "it has stopped answering"
                 } else {
                     "the connection was lost"
                 })

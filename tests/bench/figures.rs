@@ -11,6 +11,10 @@ impl Samples {
         self.0.borrow_mut().push(value);
     }
 
+    pub fn mean(&self) -> f64 {
+        self.0.borrow().iter().sum::<f64>() / self.0.borrow().len() as f64
+    }
+
     fn sorted(&self) -> Vec<f64> {
         let mut values = self.0.borrow().clone();
         values.sort_by(f64::total_cmp);

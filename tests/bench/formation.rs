@@ -50,9 +50,7 @@ fn by_muster() -> f64 {
     lab.muster(&["apply", "--set", "pools.workers={roles: [worker], count: 2}"]).ok();
     let started = Instant::now();
     on_all(&lab, "touch /run/go && systemctl start muster-agent");
-    let waited = lab.muster(&["wait", "--timeout", "5m"]);
-    eprintln!("{}", waited.stderr);
-    waited.ok();
+    lab.muster(&["wait", "--timeout", "5m"]).ok();
     started.elapsed().as_secs_f64()
 }
 

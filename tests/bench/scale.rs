@@ -13,6 +13,8 @@ use crate::{bare, interleave, setting};
 
 /// Of `/proc/PID/stat`, on every Linux.
 const TICKS_A_SECOND: f64 = 100.0;
+/// One small fleet is over too soon to be compared on a noisy machine.
+const SMALL_RUNS: usize = 5;
 
 #[derive(Default)]
 struct Costs {
@@ -90,8 +92,8 @@ fn last_writes(site: &Site) -> Vec<(i64, i64)> {
 
 pub fn measure() {
     let size = setting("MUSTER_FLEET", 10_000);
-    let [own, tenth, baseline] = std::array::from_fn(|_| Costs::default());
-    let [status, idle, writes, back, stirred] = std::array::from_fn(|_| Samples::default());
+    let [own, baseline] = std::array::from_fn(|_| Costs::default());
+    let [tenth, status, idle, writes, back, stirred] = std::array::from_fn(|_| Samples::default());
     let mut whole_fleet = || {
         let (mut site, server) = coordinator(size);
         let mut fleet = own.enrol(&site, &server, size);
@@ -110,6 +112,8 @@ pub fn measure() {
         site.write("cluster.yaml", &spec(size, 1));
         own.change(&mut fleet, &server, || drop(site.muster(&["apply"]).ok()));
 
+        let enrolments = |server: &Background| server.log().matches("it enrolled in pool").count();
+        assert_eq!(enrolments(&server), size);
         let started = Instant::now();
         let server = fleet.await_return(|| {
             drop(server);
@@ -118,6 +122,7 @@ pub fn measure() {
         site.wait();
         back.add(started.elapsed().as_secs_f64());
         cpu_at_rest(&server);
+        assert_eq!(enrolments(&server), 0, "the store has lost nodes to `kill -9`");
         stirred.add(fleet.stirred() as f64);
     };
     let mut bare_server = || {
@@ -129,8 +134,12 @@ pub fn measure() {
         baseline.change(&mut fleet, &server, || server.signal("USR1"));
     };
     let mut small_fleet = || {
-        let (site, server) = coordinator(size / 10);
-        tenth.enrol(&site, &server, size / 10);
+        let runs = Costs::default();
+        for _ in 0..SMALL_RUNS {
+            let (site, server) = coordinator(size / 10);
+            runs.enrol(&site, &server, size / 10);
+        }
+        tenth.add(runs.cpu.mean());
     };
     interleave([&mut whole_fleet, &mut bare_server, &mut small_fleet]);
 
@@ -147,7 +156,7 @@ pub fn measure() {
         &format!("The same CPU, against that for {}", size / 10),
         " s",
         &own.cpu,
-        &tenth.cpu,
+        &tenth,
         Target::AtMost(12.0),
     );
     beside(

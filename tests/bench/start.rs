@@ -29,6 +29,7 @@ fn salt(site: &Site, program: &str, root: &str, mut config: serde_json::Value) -
     site.write(&format!("{root}/{program}"), &config.to_string());
     let mut command = contained(site, tool(&format!("salt/bin/salt-{program}")));
     command
+        .stdout(std::process::Stdio::null())
         .arg("--config-dir")
         .arg(site.path(root))
         .args((program == "minion").then_some("--disable-keepalive"));

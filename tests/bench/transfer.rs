@@ -76,11 +76,11 @@ pub fn measure() {
                 host,
             )
         });
-        own.add(rate(time_until(started, || {
+        rate(time_until(started, || {
             roots.iter().all(|root| root.path().join("root/usr/local/bin/k3s").exists())
-        })));
+        }))
     };
-    let mut curls = || {
+    let curls = || {
         let (folders, started) = (folders(), Instant::now());
         let fetch = [
             "-fsS",
@@ -95,9 +95,11 @@ pub fn measure() {
             site.command_at("curl").args(fetch).arg(folder.path().join("file")).spawn().unwrap()
         });
         running.into_iter().for_each(|curl| drop(Ran::from(curl.wait_with_output().unwrap()).ok()));
-        baseline.add(rate(started.elapsed().as_secs_f64()));
+        rate(started.elapsed().as_secs_f64())
     };
-    interleave([&mut agents, &mut curls]);
+    // Not counted: a virtual machine is slow to use memory for the first time.
+    curls();
+    interleave([&mut || own.add(agents()), &mut || baseline.add(curls())]);
     beside(
         "A 1 GB file to four agents, against nginx and curl",
         " MB/s",

@@ -187,7 +187,7 @@ async fn run(
         }
         replies.into_iter().for_each(|reply| reply());
         reads.into_iter().for_each(|look| look(&state));
-        if BUSY.contains(&size) && BUSY.contains(&queue.len().max(size)) {
+        if BUSY.contains(&size) && queue.len() < BUSY.end {
             tokio::time::sleep(GATHERING).await;
         }
     }

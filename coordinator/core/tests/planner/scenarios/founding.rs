@@ -33,6 +33,18 @@ fn a_server_joins_as_soon_as_the_one_before_it_is_promoted() {
 }
 
 #[test]
+fn one_server_alone_lists_the_nodes_however_many_there_are() {
+    let [few, many] = [2, 40].map(|workers| {
+        let sim = Sim::formed(crate::sim::standard_spec(3, workers));
+        let latest = std::collections::BTreeMap::from_iter(sim.sent.iter().cloned());
+        let probes = latest.into_values().flat_map(|assignment| assignment.probes);
+        Vec::from_iter(probes.filter(|probe| format!("{probe:?}").contains("kubectl")))
+    });
+    assert_eq!((few.len(), many.len()), (1, 1));
+    assert_eq!(few[0].interval_ms, many[0].interval_ms);
+}
+
+#[test]
 fn formation_does_not_wait_for_any_node_to_be_ready() {
     let mut sim = booted(3, 2);
     sim.world.no_network_plugin = true;
