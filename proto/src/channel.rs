@@ -1,5 +1,6 @@
 //! Carries gRPC calls over one connection. tonic's own channel would, but it takes no other timer.
 
+use std::error::Error;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime};
@@ -17,9 +18,11 @@ use crate::dial::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 
 /// With HTTP/2's usual 16 KiB, a large file costs its sender a system call for each frame.
 const FRAME_BYTES: u32 = 256 << 10;
-/// What may be in flight for one call. With hyper's 2 MiB, a file's bytes have left the processor's
-/// cache before they are hashed. The price is 25 MB/s for one transfer over a round trip of 20 ms.
-const WINDOW_BYTES: u32 = 512 << 10;
+/// What may be in flight for one call. Over a short round trip less is faster, since a file's bytes
+/// are then still in the processor's cache when they are hashed.
+const WINDOW_BYTES: u32 = 2 << 20;
+const NEAR_WINDOW_BYTES: u32 = 512 << 10;
+const NEAR: Duration = Duration::from_millis(2);
 const BEAT: Duration = Duration::from_secs(1);
 
 /// The connection ends when the last clone and the last call are dropped.
@@ -29,13 +32,20 @@ pub struct Channel(SendRequest<Body>);
 impl Channel {
     pub(crate) async fn over(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        round_trip: Duration,
     ) -> hyper::Result<Self> {
         let (requests, connection) = Builder::new(TokioExecutor::new())
             .timer(OnTheBeat)
             .keep_alive_interval(KEEPALIVE_INTERVAL - BEAT)
             .keep_alive_timeout(KEEPALIVE_TIMEOUT - BEAT)
+            // hyper takes a connection for idle once its channel is dropped, even with a stream open.
+            .keep_alive_while_idle(true)
             .max_frame_size(FRAME_BYTES)
-            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_stream_window_size(if round_trip < NEAR {
+                NEAR_WINDOW_BYTES
+            } else {
+                WINDOW_BYTES
+            })
             .handshake(TokioIo::new(stream))
             .await?;
         // Its error reaches each call.
@@ -62,11 +72,9 @@ impl tower::Service<Request<Body>> for Channel {
             *request.uri_mut() =
                 Uri::from_parts(uri).map_err(|bad| tonic::Status::internal(bad.to_string()))?;
             requests.send_request(request).await.map_err(|error| {
-                tonic::Status::unavailable(if error.is_timeout() {
-                    "it has stopped answering"
-                } else {
-                    "the connection was lost"
-                })
+                let causes =
+                    std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+                tonic::Status::unavailable(causes.last().unwrap_or(&error).to_string())
             })
         })
     }

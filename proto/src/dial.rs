@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustls::pki_types::ServerName;
 use rustls::{CertificateError, ClientConfig};
@@ -142,7 +142,9 @@ async fn dial_one(
     tls: Arc<ClientConfig>,
 ) -> Result<Connection, DialError> {
     let connect_error = |cause| DialError::Connect { address: address.clone(), cause };
+    let began = Instant::now();
     let tcp = connect(socket).await.map_err(connect_error)?;
+    let round_trip = began.elapsed();
     let local_address = tcp.local_addr().map_err(connect_error)?.ip();
 
     let handshake = async {
@@ -153,7 +155,7 @@ async fn dial_one(
             stream.take(STANDBY_WORDS_BYTES).read_to_end(&mut words).await?;
             return Ok(Err(printable(&String::from_utf8_lossy(&words))));
         }
-        Channel::over(stream).await.map(Ok).map_err(io::Error::other)
+        Channel::over(stream, round_trip).await.map(Ok).map_err(io::Error::other)
     };
     match timeout(HANDSHAKE_TIMEOUT, handshake).await.unwrap_or_else(|elapsed| Err(elapsed.into()))
     {

@@ -127,6 +127,11 @@ impl Partial {
         }
         let place = async {
             self.flush().await?;
+            // The last write of a transfer that was given up may have landed after this one began.
+            if self.file.metadata().await?.len() != self.length {
+                fs::remove_file(&self.path).await?;
+                return Err(io::Error::other("something else wrote to it, so it was thrown away"));
+            }
             self.file.set_permissions(Permissions::from_mode(mode)).await?;
             self.file.sync_all().await?;
             fs::rename(&self.path, target).await?;
@@ -142,5 +147,22 @@ impl Partial {
             let _ = fs::remove_file(&self.path).await;
         }
         result.map_err(|cause| PartialError::Disk { path: self.path.clone(), cause })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_with_more_than_was_hashed_is_not_put_in_place() {
+        let dir = tempfile::tempdir().unwrap();
+        let (path, target) = (dir.path().join("partial"), dir.path().join("target"));
+        let mut partial = Partial::open(path.clone()).await.unwrap();
+        std::fs::write(&path, "late").unwrap();
+        partial.append("whole".into()).await.unwrap();
+        let error = partial.finish(Some(Digest::of("whole")), &target, 0o644).await.unwrap_err();
+        assert!(error.to_string().contains("thrown away"), "{error}");
+        assert!(!path.exists() && !target.exists());
     }
 }

@@ -101,11 +101,14 @@ impl Planner {
     }
 
     /// The rest of its join, which is most of it, waits for its API and kubelet and is nothing to etcd.
+    /// That is not so for a join that is resumed: it writes etcd's config again, which restarts it.
     fn is_promoted(&self, it: Enrolled, now: Time) -> bool {
         let is_own = |member: &EtcdMember| {
             member.name == it.name.as_str() && self.is_healthy_voter(member, now)
         };
-        self.lifecycle().is_some_and(|distro| distro.sees_promotions())
+        let task = it.node.record.task.as_ref();
+        task.is_some_and(|task| matches!(task.intent, Intent::Join { resume: false, .. }))
+            && self.lifecycle().is_some_and(|distro| distro.sees_promotions())
             && self.etcd_members(now).is_ok_and(|members| members.iter().any(is_own))
     }
 

@@ -61,7 +61,10 @@ fn a_plan_groups_like_nodes_and_says_who_is_then_restarted_in_which_order() {
     roll_out(&mut sim, max_pods(42));
     assert!(preview(&sim, |_| {}).groups.iter().all(|group| !group.disruptive));
     sim.run_until_ready();
-    assert_eq!((restarted(&sim), sim.world.cordoned()), (EVERY_NODE.to_vec(), vec![]));
+    // Among the servers, the first to have taken the new plan goes first.
+    let mut order = restarted(&sim);
+    order[..3].sort_unstable();
+    assert_eq!((order, sim.world.cordoned()), (EVERY_NODE.to_vec(), vec![]));
 
     // That consent is spent.
     apply(&mut sim, max_pods(43)).unwrap();
@@ -75,13 +78,15 @@ fn the_first_failure_halts_a_rollout_and_the_earlier_spec_undoes_it() {
     let mut sim = formed();
     roll_out(&mut sim, max_pods(-1));
     sim.run_for(900);
-    sim.expect("heads-0", Phase::Failed, "restarting with its new settings failed");
-    sim.expect("workers-1", Phase::Ready, "the rollout stopped at heads-0");
+    let first = restarted(&sim)[0].to_owned();
+    assert!(first.starts_with("heads"), "{first}");
+    sim.expect(&first, Phase::Failed, "restarting with its new settings failed");
+    sim.expect("workers-1", Phase::Ready, &format!("the rollout stopped at {first}"));
     assert_eq!(sim.status().cluster.unwrap().phase(), Phase::Failed);
     roll_out(&mut sim, |spec| spec.kubernetes.config.clear());
     sim.run_until_ready();
     // The undoing starts its kubelet twice: so that static pods can change, and when they have.
-    assert_eq!((restarted(&sim), sim.world.cordoned()), (vec!["heads-0"; 3], vec![]));
+    assert_eq!((restarted(&sim), sim.world.cordoned()), (vec![first.as_str(); 3], vec![]));
 }
 
 #[test]

@@ -5,17 +5,20 @@ use muster_proto::v1::Phase;
 use super::{CA, apply, booted, formed, name};
 use crate::sim::{Machine, Sim};
 
+fn joining(sim: &Sim) -> Vec<String> {
+    let joining = sim.world.machines.iter().filter(|it| it.is_running("command:kubeadm-join"));
+    joining.map(|it| it.name.to_string()).collect()
+}
+
+fn voters(sim: &Sim) -> usize {
+    let members = sim.world.clusters.values().flat_map(|cluster| &cluster.members);
+    members.filter(|member| !member.learner).count()
+}
+
 #[test]
 fn five_servers_that_boot_together_make_one_cluster_and_workers_join_side_by_side() {
     let mut sim = booted(5, 4);
-    let joining = |sim: &Sim, pool: &str| {
-        sim.world
-            .machines
-            .iter()
-            .filter(|it| it.pool.as_str() == pool && it.is_running("command:kubeadm-join"))
-            .count()
-    };
-    sim.run_until(60, |sim| joining(sim, "workers") > 1);
+    sim.run_until(60, |sim| joining(sim).iter().filter(|it| it.starts_with("workers")).count() > 1);
     sim.run_until_ready();
     assert_eq!(sim.world.clusters.len(), 1);
 }
@@ -23,12 +26,23 @@ fn five_servers_that_boot_together_make_one_cluster_and_workers_join_side_by_sid
 #[test]
 fn a_server_joins_as_soon_as_the_one_before_it_is_promoted() {
     let mut sim = booted(3, 0);
-    let joining = |sim: &Sim| {
-        sim.world.machines.iter().filter(|it| it.is_running("command:kubeadm-join")).count()
-    };
-    sim.run_until(60, |sim| joining(sim) == 2);
-    let members = &sim.world.clusters.values().next().unwrap().members;
-    assert_eq!(members.iter().filter(|member| !member.learner).count(), 2);
+    sim.run_until(60, |sim| joining(sim).len() == 2);
+    assert_eq!(voters(&sim), 2);
+    sim.run_until_ready();
+}
+
+#[test]
+fn no_server_begins_while_a_promoted_one_resumes_its_join() {
+    let mut sim = booted(3, 0);
+    sim.machine("heads-2").on = false;
+    sim.operate(|planner, spec, now| planner.apply(spec, Default::default(), true, now)).unwrap();
+    sim.run_until(60, |sim| voters(sim) == 2);
+    let cut_short = joining(&sim).remove(0);
+    sim.machine(&cut_short).crash_agent();
+    sim.run_until(60, |sim| !joining(sim).is_empty());
+    sim.machine("heads-2").on = true;
+    sim.run_until(60, |sim| joining(sim).contains(&"heads-2".into()));
+    assert_eq!(joining(&sim), ["heads-2"]);
     sim.run_until_ready();
 }
 
