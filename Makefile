@@ -50,7 +50,7 @@ terraform: dist
 	MUSTER_BIN_DIR=$(CURDIR)/dist tests/terraform/quick
 	MUSTER_BIN_DIR=$(CURDIR)/dist $(SUDO) tests/terraform/lab
 
-## Each target beside its baseline, in about 35 minutes. `make bench ONLY=fleet` runs one of start, transfer, fleet and cluster.
+## Each target beside its baseline, in about 30 minutes. `make bench ONLY=fleet` runs one of start, transfer, fleet and cluster.
 bench: dist
 	$(SUDO) tests/lab/lab build
 	tools=$$(tests/bench/tools) && MUSTER_BENCH_TOOLS=$$tools MUSTER_BIN_DIR=$(CURDIR)/dist $(CARGO) bench --package muster-tests --bench targets --locked \
