@@ -101,13 +101,14 @@ pub async fn accept<F: Future<Output = ()> + Send>(
             tokio::spawn(async move {
                 let (acceptor, doorway, answer) = &*shared;
                 // Boxed, or the task would keep its size for as long as the connection lasts.
-                let answering =
-                    match Box::pin(handshake(acceptor, tcp, address, doorway, start)).await {
-                        Ok(accepted) => Box::pin(answer(accepted)),
-                        Err(error) => return note_failure(doorway, address, &error).await,
-                    };
+                let answering = Box::pin(handshake(acceptor, tcp, address, doorway, start))
+                    .await
+                    .map(|accepted| Box::pin(answer(accepted)));
                 drop(seat);
-                answering.await;
+                match answering {
+                    Ok(answering) => answering.await,
+                    Err(error) => note_failure(doorway, address, &error).await,
+                }
             });
         }
     };
