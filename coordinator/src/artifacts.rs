@@ -1,7 +1,7 @@
 //! The release files that operators have pushed, in a folder beside the store and named by their SHA-256.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use muster_proto::Digest;
 use muster_proto::partial::{CHUNK_BYTES, Partial, PartialError};
 use prost::bytes::Bytes;
 use tokio::fs::{self, File};
+use tokio::io::AsyncSeekExt;
 use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore, SemaphorePermit};
 
 /// Bounds the memory of transfers, however large the fleet. The network is full long before.
@@ -90,27 +91,24 @@ impl Artifacts {
 pub struct Pieces {
     file: Arc<std::fs::File>,
     pub size: u64,
-    offset: u64,
 }
 
 impl Pieces {
     pub async fn open(path: &Path, offset: u64) -> io::Result<Self> {
-        let file = File::open(path).await?;
+        let mut file = File::open(path).await?;
         let size = file.metadata().await?.len();
-        Ok(Self { file: file.into_std().await.into(), size, offset: offset.min(size) })
+        file.seek(io::SeekFrom::Start(offset.min(size))).await?;
+        Ok(Self { file: file.into_std().await.into(), size })
     }
 
     /// Empty at the end.
     pub async fn next(&mut self) -> io::Result<Bytes> {
-        let (file, offset) = (self.file.clone(), self.offset);
+        let file = self.file.clone();
         // Tokio's own file would read into a buffer of its own, and copy that.
         let read = move || {
             let mut data = Vec::with_capacity(CHUNK_BYTES);
-            (&*file).seek(io::SeekFrom::Start(offset))?;
             (&*file).take(CHUNK_BYTES as u64).read_to_end(&mut data).map(|_| Bytes::from(data))
         };
-        let data = tokio::task::spawn_blocking(read).await??;
-        self.offset += data.len() as u64;
-        Ok(data)
+        tokio::task::spawn_blocking(read).await?
     }
 }

@@ -34,9 +34,8 @@ fn is_full(cause: &io::Error) -> bool {
 
 pub struct Partial {
     path: PathBuf,
-    file: File,
-    /// The same file. Tokio's own writes would copy each piece first.
-    writer: Arc<std::fs::File>,
+    /// Not Tokio's, whose writes would copy each piece first.
+    file: Arc<std::fs::File>,
     /// One piece goes to the disk while the next comes in.
     writing: Option<JoinHandle<io::Result<()>>>,
     hasher: Hasher,
@@ -66,12 +65,10 @@ impl Partial {
     pub async fn open(path: PathBuf) -> Result<Self, PartialError> {
         let open = async {
             let file = File::options().append(true).create(true).mode(0o600).open(&path).await?;
-            Ok((file.try_clone().await?.into_std().await.into(), file, hash_file(&path).await?))
+            Ok((file.into_std().await.into(), hash_file(&path).await?))
         };
         match open.await {
-            Ok((writer, file, (hasher, length))) => {
-                Ok(Self { path, file, writer, writing: None, hasher, length })
-            }
+            Ok((file, (hasher, length))) => Ok(Self { path, file, writing: None, hasher, length }),
             Err(cause) => Err(PartialError::Disk { path, cause }),
         }
     }
@@ -86,7 +83,7 @@ impl Partial {
 
     pub async fn start_over(&mut self) -> Result<(), PartialError> {
         (self.hasher, self.length) = (Hasher::default(), 0);
-        let emptied = self.flush().await.and(self.file.set_len(0).await);
+        let emptied = self.flush().await.and(self.with_file(|file| file.set_len(0)).await);
         self.check(emptied).await
     }
 
@@ -95,9 +92,17 @@ impl Partial {
         self.length += bytes.len() as u64;
         let flushed = self.flush().await;
         self.check(flushed).await?;
-        let writer = self.writer.clone();
-        self.writing = Some(spawn_blocking(move || (&*writer).write_all(&bytes)));
+        let file = self.file.clone();
+        self.writing = Some(spawn_blocking(move || (&*file).write_all(&bytes)));
         Ok(())
+    }
+
+    async fn with_file<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&std::fs::File) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let file = self.file.clone();
+        spawn_blocking(move || act(&file)).await?
     }
 
     async fn flush(&mut self) -> io::Result<()> {
@@ -128,12 +133,12 @@ impl Partial {
         let place = async {
             self.flush().await?;
             // The last write of a transfer that was given up may have landed after this one began.
-            if self.file.metadata().await?.len() != self.length {
+            if self.with_file(std::fs::File::metadata).await?.len() != self.length {
                 fs::remove_file(&self.path).await?;
                 return Err(io::Error::other("something else wrote to it, so it was thrown away"));
             }
-            self.file.set_permissions(Permissions::from_mode(mode)).await?;
-            self.file.sync_all().await?;
+            self.with_file(move |file| file.set_permissions(Permissions::from_mode(mode))).await?;
+            self.with_file(std::fs::File::sync_all).await?;
             fs::rename(&self.path, target).await?;
             File::open(target.parent().unwrap_or(target)).await?.sync_all().await
         };
