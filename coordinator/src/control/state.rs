@@ -59,8 +59,6 @@ struct Link {
     key: Digest,
     outbox: Outbox,
     _end: oneshot::Sender<Infallible>,
-    /// An old agent cannot be asked.
-    has_service_logs: bool,
     askers: Vec<oneshot::Sender<Vec<ServiceLog>>>,
 }
 
@@ -227,7 +225,6 @@ impl State {
         hello: Hello,
         outbox: Outbox,
     ) -> Result<(LinkId, LinkEnd), AttachError> {
-        let has_service_logs = hello.capabilities.iter().any(|has| has == capability::SERVICE_LOGS);
         let claimed = hello.name.parse().ok();
         let attached = self.planner.as_mut().ok_or(AttachError::Unknown)?.attach(key, hello);
         if let Err(refusal @ (AttachError::Refused(_) | AttachError::Twin)) = &attached {
@@ -237,7 +234,7 @@ impl State {
         self.refusals.forget(address, &name);
         self.next_serial += 1;
         let (serial, (_end, end)) = (self.next_serial, oneshot::channel());
-        let link = Link { serial, key, outbox, _end, has_service_logs, askers: Vec::new() };
+        let link = Link { serial, key, outbox, _end, askers: Vec::new() };
         if let Some(older) = self.links.insert(name.clone(), link) {
             let words = "a newer connection with this node's key has taken its place";
             older.outbox.close(Some(tonic::Status::aborted(words)));
@@ -276,7 +273,7 @@ impl State {
             return Ok(None);
         }
         let link = self.links.get_mut(name).ok_or("its agent is not connected")?;
-        if !link.has_service_logs {
+        if self.planner.iter().any(|planner| planner.agent_lacks(name, capability::SERVICE_LOGS)) {
             return Err("its agent is too old to send them");
         }
         link.outbox.put(Message::ServiceLogs(ServiceLogsRequest { services }));

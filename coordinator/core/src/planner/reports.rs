@@ -121,6 +121,12 @@ impl Planner {
         }
     }
 
+    /// Whether the node is connected, with an agent that is too old for this.
+    pub fn agent_lacks(&self, name: &NodeName, capability: &str) -> bool {
+        let link = self.nodes.get(name).and_then(|node| node.link.as_ref());
+        link.is_some_and(|link| link.agent.lacks.contains(&capability))
+    }
+
     fn note_seen(
         &mut self,
         name: &NodeName,
