@@ -90,11 +90,73 @@ impl Timer for OnTheBeat {
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn Sleep>> {
-        self.sleep(deadline.saturating_duration_since(Instant::now()))
+        self.sleep(deadline.saturating_duration_since(self.now()))
+    }
+
+    fn now(&self) -> Instant {
+        TokioTimer::new().now()
     }
 }
 
 fn until_beat(time: SystemTime) -> Duration {
     let past = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().subsec_nanos();
     BEAT - Duration::from_nanos(past.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use http_body_util::{BodyExt, Channel as Pipe};
+    use prost::bytes::Bytes;
+    use tokio::io::duplex;
+    use tower::ServiceExt;
+
+    use super::*;
+
+    /// Makes one call, whose answer has `bytes` and never ends, and drops the channel. The server
+    /// works only while its future is polled.
+    async fn follow(round_trip: Duration, bytes: usize) -> (Incoming, impl Future + Unpin) {
+        let (near, far) = duplex(2 * WINDOW_BYTES as usize);
+        let answer = hyper::service::service_fn(move |_| async move {
+            let (mut sender, body) = Pipe::<Bytes>::new(1);
+            sender.send_data(vec![0; bytes].into()).await.unwrap();
+            std::mem::forget(sender);
+            Ok::<_, Infallible>(Response::new(body))
+        });
+        let builder = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
+        let mut server = Box::pin(builder.serve_connection(TokioIo::new(far), answer));
+        let call = async {
+            let channel = Channel::over(near, round_trip).await.unwrap();
+            channel.oneshot(Request::new(Body::empty())).await.unwrap().into_body()
+        };
+        tokio::select! {
+            body = call => (body, server),
+            ended = &mut server => panic!("{ended:?}"),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stream_that_outlives_its_channel_notices_a_server_that_has_gone_silent() {
+        let (body, mut server) = follow(NEAR, 1).await;
+        let (mut rest, bound) = (Box::pin(body.collect()), KEEPALIVE_INTERVAL + KEEPALIVE_TIMEOUT);
+        tokio::select! {
+            _ = &mut rest => panic!("a server that answers pings was given up"),
+            _ = tokio::time::timeout(100 * BEAT, &mut server) => {}
+        }
+        assert!(tokio::time::timeout(bound, rest).await.expect("it still waits").is_err());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn more_is_in_flight_over_a_longer_round_trip() {
+        for (round_trip, expected) in [(NEAR / 2, NEAR_WINDOW_BYTES), (NEAR * 10, WINDOW_BYTES)] {
+            let (mut body, mut server) = follow(round_trip, 2 * WINDOW_BYTES as usize).await;
+            assert!(tokio::time::timeout(BEAT, &mut server).await.is_err());
+            let mut in_flight = 0;
+            while let Ok(frame) = tokio::time::timeout(BEAT, body.frame()).await {
+                in_flight += frame.unwrap().unwrap().into_data().unwrap().len();
+            }
+            assert_eq!(in_flight, expected as usize);
+        }
+    }
 }
