@@ -66,17 +66,18 @@ impl Planner {
             self.decision.changes.push(Change::Applied(self.applied.clone().into()));
             (self.last_activity, self.addon_failure) = (now, None);
             // A new spec is the usual way to mend a failure.
-            for name in Vec::from_iter(self.nodes.keys().cloned()) {
-                let unseen = self.nodes.get(&name).is_some_and(|node| node.facts().is_none());
-                self.edit(&name, |record| {
+            let names = BTreeSet::from_iter(self.nodes.keys().cloned());
+            for name in &names {
+                let unseen = self.nodes.get(name).is_some_and(|node| node.facts().is_none());
+                self.edit(name, |record| {
                     record.failure = None;
                     // Nobody was shown what this spec does to it.
                     record.may_disrupt &= !unseen;
                     // It may be waiting for what the old spec will never bring about.
                     record.task.take_if(|task| matches!(task.intent, Intent::Restart { .. }));
                 });
-                self.dirty.insert(name);
             }
+            self.dirty = names;
             // No plan may be made from the new spec and the old view: it could look as if nothing were due.
             self.survey(now);
             self.update_rosters();

@@ -61,7 +61,9 @@ impl Planner {
             let Some(facts) = it.node.facts() else { continue };
             let preferred = self.inherited_address(it, facts).or(it.node.record.address);
             let address = address::choose(self.spec(), facts, preferred);
-            if let Ok(address) = address {
+            if let Ok(address) = address
+                && it.node.record.address != Some(address)
+            {
                 self.edit(name, |record| record.address = Some(address));
                 self.dirty.remove(name);
             }

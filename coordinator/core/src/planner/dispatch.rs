@@ -53,6 +53,12 @@ impl Planner {
                     self.blocked.insert(name);
                     continue;
                 }
+                // Only its own report or a new plan can move it on, and each brings it back here.
+                Standing::Halted(Halt {
+                    reason: Reason::Step(_) | Reason::StepWaits(_), ..
+                }) => {
+                    continue;
+                }
                 Standing::Halted(halt) if halt.phase != Phase::Configured => None,
                 Standing::Halted(_) | Standing::Ready => {
                     self.note_ready(&name);

@@ -2,6 +2,7 @@
 //! listed by name, so that every decision can be repeated.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 
 use muster_proto::NodeName;
 
@@ -9,13 +10,14 @@ use super::node::Node;
 
 #[derive(Clone, Default)]
 pub struct Fleet {
-    nodes: HashMap<NodeName, Box<Node>>,
+    /// A preview's copy of the planner shares each node until it changes it.
+    nodes: HashMap<NodeName, Arc<Node>>,
     names: BTreeSet<NodeName>,
 }
 
 impl Fleet {
     pub fn get(&self, name: &NodeName) -> Option<&Node> {
-        self.nodes.get(name).map(Box::as_ref)
+        self.nodes.get(name).map(Arc::as_ref)
     }
 
     pub fn get_key_value(&self, name: &NodeName) -> Option<(&NodeName, &Node)> {
@@ -23,7 +25,7 @@ impl Fleet {
     }
 
     pub fn get_mut(&mut self, name: &NodeName) -> Option<&mut Node> {
-        self.nodes.get_mut(name).map(Box::as_mut)
+        self.nodes.get_mut(name).map(Arc::make_mut)
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &NodeName> {

@@ -328,15 +328,19 @@ impl Planner {
 
     /// The only way to change a node's record, so that no change goes unsaved.
     fn edit(&mut self, name: &NodeName, change: impl FnOnce(&mut NodeRecord)) {
-        let Some(node) = self.nodes.get_mut(name) else { return };
-        let before = node.record.clone();
-        change(&mut node.record);
-        self.rosters_changed |=
-            node.record.address != before.address && self.template_pools.contains(&before.pool);
-        if node.record != before {
-            self.unsaved.insert(name.clone());
-            self.dirty.insert(name.clone());
+        let Some(before) = self.nodes.get(name).map(|node| &node.record) else { return };
+        let mut record = before.clone();
+        change(&mut record);
+        if record == *before {
+            return;
         }
+        self.rosters_changed |=
+            record.address != before.address && self.template_pools.contains(&before.pool);
+        if let Some(node) = self.nodes.get_mut(name) {
+            node.record = record;
+        }
+        self.unsaved.insert(name.clone());
+        self.dirty.insert(name.clone());
     }
 
     fn touch_infrastructure(&mut self) {

@@ -31,7 +31,8 @@ impl Planner {
             self.wake_rollout |= self.queued.insert(name.clone());
         } else if is_known {
             // Consent is for what an operator was shown, not for whatever may come up later.
-            if !it.node.has_changes() && it.node.record.turn.is_none() {
+            let record = &it.node.record;
+            if record.may_disrupt && !it.node.has_changes() && record.turn.is_none() {
                 self.edit(name, |record| record.may_disrupt = false);
             }
             self.wake_rollout |= self.queued.remove(name);
