@@ -146,11 +146,15 @@ fn a_full_disk_on_either_side_is_named_loses_nothing_and_a_reboot_that_does_not_
     shrink(&lab, SERVER, state, "muster-coordinator");
     lab.node(NODE, "configured", "");
     fill(&lab, SERVER, state);
-    assert_ne!(example::run(&lab, &spec("fourth"), &["apply", "--timeout", "3s"]).code, Some(0));
+    // More than the room that the coordinator may make as it exits, by folding in its history's log.
+    let mut large = spec("fourth");
+    large["pools"]["admin"]["host"] =
+        json!({"files": {"/srv/large": {"content": "x".repeat(450_000)}}});
+    assert_ne!(example::run(&lab, &large, &["apply", "--timeout", "3s"]).code, Some(0));
     assert!(lab.journal(SERVER.name, &["-u", "muster-coordinator"]).contains("disk is full"));
     lab.on(NODE, "grep -q third /srv/small/file").ok();
     lab.on(SERVER, &format!("rm {state}/filler")).ok();
-    example::apply(&lab, &spec("fourth"));
+    example::apply(&lab, &large);
     arrives("fourth");
     assert_eq!(lab.on(NODE, "cat /var/log/ran").ok(), "first\nsecond\nthird\nfourth\n");
 
