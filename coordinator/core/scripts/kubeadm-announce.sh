@@ -1,10 +1,11 @@
 #!/bin/sh
-# Has the cluster tell joining nodes and kube-proxy that its endpoint is the URL $1.
+# Puts the URL $1 for the endpoint into the ConfigMaps that follow it, each given as NAMESPACE/NAME.
 set -eu
 export KUBECONFIG=/etc/kubernetes/admin.conf
-# The server may not have loaded its new certificate yet.
-until kubectl --request-timeout=5s get --raw=/readyz >/dev/null; do sleep 1; done
-for map in kube-public/cluster-info kube-system/kube-proxy; do
-    old=$(kubectl get configmap --namespace="${map%/*}" "${map#*/}" --ignore-not-found --output=yaml)
-    [ -z "$old" ] || printf '%s\n' "$old" | sed "s|server: https://.*|server: $1|" | kubectl replace --filename=-
+url=$1
+shift
+for map; do
+    # The server may not have loaded its new certificate yet.
+    until old=$(kubectl --request-timeout=5s get configmap --namespace="${map%/*}" "${map#*/}" --ignore-not-found --output=yaml); do sleep 1; done
+    [ -z "$old" ] || printf '%s\n' "$old" | sed "s|server: https://.*|server: $url|" | kubectl replace --filename=-
 done

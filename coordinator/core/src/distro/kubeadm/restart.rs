@@ -13,11 +13,16 @@ use crate::render::{API_PORT, settings};
 const UPGRADE_SECONDS: u32 = 45 * 60;
 const KUBELET_SECONDS: u32 = 5 * 60;
 
+/// The ConfigMap that tells joining nodes the endpoint.
+pub const CLUSTER_INFO: &str = "kube-public/cluster-info";
+const KUBE_PROXY: &str = "kube-system/kube-proxy";
+
 /// Kubernetes signs one of the objects that this replaces, and may get there first.
-pub fn announce_endpoint(target: &Target) -> Step {
+pub fn announce_endpoint(target: &Target, maps: &[&str]) -> Step {
     let url = format!("https://{}", target.endpoint.with_port(API_PORT));
     let script = include_str!("../../../scripts/kubeadm-announce.sh");
-    step::script("announce-endpoint", script, &[&url], KUBELET_SECONDS).retried(2)
+    let arguments = [&[url.as_str()], maps].concat();
+    step::script("announce-endpoint", script, &arguments, KUBELET_SECONDS).retried(2)
 }
 
 /// Every step can be repeated. `leads` says that no server has the spec's version yet.
@@ -69,7 +74,7 @@ pub fn steps(target: &Target, id: &str, from: Option<&Running>, leads: bool) -> 
             &[&url, &config::own_api(target)],
             api::CALL_SECONDS,
         ));
-        steps.extend(server.then(|| announce_endpoint(target)));
+        steps.extend(server.then(|| announce_endpoint(target, &[CLUSTER_INFO, KUBE_PROXY])));
     }
     let before = scratch_path(id, "before.yaml");
     if let Some(older) = older.filter(|_| server && leads) {

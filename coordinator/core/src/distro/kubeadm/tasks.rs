@@ -125,8 +125,8 @@ fn found(target: &Target, scratch: &Scratch, credential: &Credential) -> Vec<Ste
             KUBEADM_SECONDS,
         ),
         step::command("kubeadm-init", &init, KUBEADM_SECONDS).once(),
-        // kubeadm has taken it from admin.conf.
-        restart::announce_endpoint(target),
+        // kubeadm has taken this one's from admin.conf, and kube-proxy's from the config.
+        restart::announce_endpoint(target, &[restart::CLUSTER_INFO]),
         sync(),
         mark(stage::FOUNDED),
     ]
