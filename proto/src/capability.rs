@@ -2,7 +2,8 @@
 //!
 //! An old agent silently drops fields that it does not know. So every new step, check, verb or
 //! field that changes behaviour gets a new name here, and the coordinator sends an assignment only
-//! to an agent that has named all that it needs.
+//! to an agent that has named all that it needs. A field whose loss costs only time, such as a
+//! probe's cue, needs none.
 
 use std::collections::BTreeSet;
 

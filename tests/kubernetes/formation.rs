@@ -21,12 +21,28 @@ fn expect_the_full_cluster(lab: &Lab) {
     expect::a_pod_runs(lab, "hello");
 }
 
+/// A watch that fails, or whose rows are not the list's, would only cost time and so go unnoticed.
+fn expect_a_watch_of_the_nodes(lab: &Lab) {
+    let again = "xargs -0 timeout 2 </proc/$(pgrep -f '^[^ ]*kubectl .* --watch ')/cmdline";
+    until(LIMIT, || {
+        let rows: String = HEADS.iter().map(|head| lab.on(*head, again).stdout).collect();
+        let seen = |node: &Machine| {
+            rows.lines().any(|row| {
+                let mut words = row.split_whitespace();
+                words.next() == Some(node.name) && words.any(|word| word == r#""True""#)
+            })
+        };
+        if nodes().iter().all(seen) { Ok(()) } else { Err(rows) }
+    });
+}
+
 #[test]
 fn six_machines_that_boot_together_form_one_cluster() {
     let lab = Lab::start();
     lab.boot(&everything(), "cloud-config");
     lab.muster(&["apply", "--set", "endpoint.sans=[k8s.example.com]"]).ok();
     lab.wait();
+    expect_a_watch_of_the_nodes(&lab);
     expect_the_full_cluster(&lab);
     lab.kubectl(&["--tls-server-name", "k8s.example.com", "get", "--raw", "/readyz"]).ok();
 

@@ -1,6 +1,7 @@
 //! Keeps each assigned probe sampled, and its latest value on the board.
 
 pub mod check;
+mod cue;
 pub mod http;
 
 use std::collections::BTreeMap;
@@ -8,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use muster_proto::v1::{Probe, check::Kind};
+use muster_proto::v1::{Probe, check::Kind, probe_value::Outcome};
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::board::Board;
@@ -101,6 +102,9 @@ impl Probes {
         let interval = Duration::from_millis(sampler.probe.interval_ms.into()).max(MIN_INTERVAL);
         loop {
             self.sample(&sampler).await;
+            if let Some(cue) = sampler.probe.cue.as_ref().filter(|_| !self.host.is_sandboxed()) {
+                cue::follow(&self.host, cue, &(&self, &sampler)).await;
+            }
             tokio::time::sleep(interval).await;
         }
     }
@@ -116,5 +120,20 @@ impl Probes {
         if running.get(&probe.name).is_some_and(|(current, _)| Arc::ptr_eq(current, sampler)) {
             self.board.update(|report| drop(report.probes.insert(probe.name.clone(), value)));
         }
+    }
+}
+
+impl cue::Question for (&Probes, &Arc<Sampler>) {
+    async fn ask(&self) {
+        let (probes, sampler) = self;
+        probes.sample(sampler).await;
+    }
+
+    fn answer(&self) -> Option<String> {
+        let (probes, sampler) = self;
+        let board = probes.board.watch();
+        let report = board.borrow();
+        let value = report.probes.get(&sampler.probe.name)?;
+        (value.outcome() == Outcome::Found).then(|| value.text.clone())
     }
 }

@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 
 use muster_proto::v1::step::Action;
-use muster_proto::v1::{CommandStep, Probe, Step, check::Kind};
+use muster_proto::v1::{CommandStep, Cue, Probe, Step, check::Kind};
 use muster_proto::{Digest, NodeName};
 
-use super::{NODES_PROBE, labels};
+use super::{NODES_PROBE, Watch, labels};
 use crate::model::{Cordon, Intent, KubeNode, Kubelet, Marks};
 use crate::render::probe::{self, Pace};
 use crate::render::{API_PORT, step};
 use crate::spec::Pool;
 
 pub const CALL_SECONDS: u32 = 120;
+/// A watch of the Nodes begins again after this long, in case it has stalled.
+const WATCH_SECONDS: u32 = 10 * 60;
 /// Records which labels were set through the API.
 const LABELS_ANNOTATION: &str = "muster/labels";
 /// Says that muster has cordoned the Node, and so may uncordon it.
@@ -59,9 +61,13 @@ impl Api {
         step::run(name, self.call(words, CALL_SECONDS))
     }
 
-    pub fn nodes_probe(&self, pace: Pace) -> Probe {
+    /// Only a list shows that a Node is absent, or that the API still works. A watch tells when to make one.
+    pub fn nodes_probe(&self, watch: &Watch) -> Probe {
         let list = self.rows(&[], &format!("{{{{range .items}}}}{NODE_ROW}{{{{end}}}}"));
-        Probe { heartbeat: true, ..probe::new(NODES_PROBE, list, 2 * pace.interval_ms()) }
+        let pause_ms = |pace: Pace| 2 * pace.interval_ms();
+        let cue = (watch.listed && watch.pace == Pace::Eager)
+            .then(|| Cue { command: Some(self.changing_rows()), quiet_ms: pause_ms(Pace::Idle) });
+        Probe { heartbeat: true, cue, ..probe::new(NODES_PROBE, list, pause_ms(watch.pace)) }
     }
 
     /// The row of one node. Its own kubelet's credentials are enough.
@@ -70,15 +76,17 @@ impl Api {
     }
 
     fn rows(&self, names: &[&str], template: &str) -> Kind {
-        let output = format!(
-            "--output=go-template={}",
-            template.replace("ANNOTATION", LABELS_ANNOTATION).replace("CORDON", CORDON_ANNOTATION)
-        );
-        Kind::Command(
-            self.call(
-                &[&["--request-timeout=20s", "get", "nodes"], names, &[&output]].concat(),
-                30,
-            ),
+        let get = ["--request-timeout=20s", "get", "nodes"];
+        Kind::Command(self.call(&[&get, names, &[&output(template)]].concat(), 30))
+    }
+
+    /// Prints every row, and then one for each event. A deleted Node's must differ from its last.
+    /// Above 500 Nodes it begins with lines that are no rows, which costs one more list.
+    fn changing_rows(&self) -> CommandStep {
+        let event = [r#"{{if eq .type "DELETED"}}-{{end}}{{with .object}}"#, NODE_ROW, "{{end}}"];
+        self.call(
+            &["get", "nodes", "--watch", "--output-watch-events", &output(&event.concat())],
+            WATCH_SECONDS,
         )
     }
 
@@ -187,6 +195,12 @@ impl Api {
             )])
             .collect()
     }
+}
+
+fn output(template: &str) -> String {
+    let template =
+        template.replace("ANNOTATION", LABELS_ANNOTATION).replace("CORDON", CORDON_ANNOTATION);
+    format!("--output=go-template={template}")
 }
 
 /// Has a script run the step's command.

@@ -77,6 +77,8 @@ pub struct Watch<'a> {
     pub outdated: bool,
     /// The address of the one server that lists the cluster's nodes, if it is this one.
     pub observer: Option<IpAddr>,
+    /// Whether the observer's list of Nodes has arrived, so that only changes are of interest.
+    pub listed: bool,
     pub pace: Pace,
 }
 

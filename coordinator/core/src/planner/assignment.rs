@@ -295,6 +295,7 @@ impl Planner {
                     || Some(&running.version) != self.spec().kubernetes.version.as_ref()
             }),
             observer,
+            listed: self.view.listed,
             pace,
         }));
         if let Some(endpoint) = self

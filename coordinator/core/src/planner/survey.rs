@@ -26,6 +26,8 @@ pub struct View {
     pub unfounded: Option<Reason>,
     /// The server that lists the nodes and runs the chores.
     pub observer: Option<NodeName>,
+    /// Whether a list has come from that server since it got the job.
+    pub listed: bool,
     pub backends: Backends,
     pub etcd_peer: Option<IpAddr>,
     pub pace: Pace,
@@ -47,12 +49,16 @@ impl Planner {
         if self.cluster.adopted && self.with_role(Role::Etcd).any(agrees) {
             self.cluster.adopted = false;
         }
+        let observer = self.observer(now);
+        let listed = observer == self.view.observer
+            && self.kube.at().is_some_and(|at| at > self.observer_since);
         let view = View {
             endpoint,
             identity: self.identity(),
             founder: self.cluster.founder.clone(),
             unfounded,
-            observer: self.observer(now),
+            observer,
+            listed,
             backends: self
                 .with_role(Role::ControlPlane)
                 .filter(|it| self.is_backend(*it))

@@ -34,6 +34,7 @@ pub fn new(name: &str, kind: Kind, interval_ms: u32) -> Probe {
         check: Some(Check { kind: Some(kind) }),
         interval_ms,
         heartbeat: false,
+        cue: None,
     }
 }
 

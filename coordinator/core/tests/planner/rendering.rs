@@ -116,6 +116,7 @@ fn rke2_and_k3s_give_each_role_its_own_keys_and_token() {
                 membership: Membership::Blank,
                 outdated: false,
                 observer: None,
+                listed: false,
                 pace: Pace::Eager,
             };
             let absent = ProbeValue { outcome: Outcome::Absent.into(), ..ProbeValue::default() };

@@ -47,7 +47,7 @@ pub fn probes(watch: &Watch) -> Vec<Probe> {
         probes
             .push(Probe { heartbeat: true, ..probe::new(ETCD_PROBE, Kind::Http(list), interval) });
     }
-    probes.extend(watch.observer.map(|own| api_of(own).nodes_probe(watch.pace)));
+    probes.extend(watch.observer.map(|own| api_of(own).nodes_probe(watch)));
     probes
 }
 

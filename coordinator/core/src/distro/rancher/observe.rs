@@ -64,8 +64,7 @@ pub fn probes(distro: Rancher, watch: &Watch) -> Vec<Probe> {
             ..probe::new(ETCD_PROBE, member_list(distro, place.spec), interval)
         }));
     }
-    probes
-        .extend(watch.observer.map(|own| distro.api_of(place, Some(own)).nodes_probe(watch.pace)));
+    probes.extend(watch.observer.map(|own| distro.api_of(place, Some(own)).nodes_probe(watch)));
     if place.spec.kubernetes.join.is_some() && matches!(watch.membership, Membership::Member { .. })
     {
         let ready = own_kubelet(place.probes) == Some(Kubelet::Ready);

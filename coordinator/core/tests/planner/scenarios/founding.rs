@@ -59,6 +59,27 @@ fn one_server_alone_lists_the_nodes_however_many_there_are() {
 }
 
 #[test]
+fn the_nodes_are_watched_only_while_the_cluster_changes() {
+    let is_watched = |sim: &Sim| {
+        let latest = std::collections::BTreeMap::from_iter(sim.sent.iter().cloned());
+        latest.values().flat_map(|assignment| &assignment.probes).any(|probe| probe.cue.is_some())
+    };
+    let mut sim = formed();
+    assert!(is_watched(&sim));
+    sim.run_until(130, |sim| !is_watched(sim));
+}
+
+#[test]
+fn a_restarted_coordinator_does_not_wait_for_a_change_to_see_the_nodes() {
+    let mut sim = formed();
+    for _ in 0..5 {
+        sim.start_coordinator();
+        sim.run_until(3, |sim| sim.status().cluster.unwrap().phase() == Phase::Ready);
+        sim.run_for(1);
+    }
+}
+
+#[test]
 fn formation_does_not_wait_for_any_node_to_be_ready() {
     let mut sim = booted(3, 2);
     sim.world.no_network_plugin = true;

@@ -50,6 +50,8 @@ pub struct Agent {
     assignment: Assignment,
     plan: Option<PlanState>,
     pub probes: BTreeMap<String, ProbeValue>,
+    /// Each probe as it was when it was last sampled.
+    sampled: BTreeMap<String, Probe>,
     tasks: BTreeMap<String, TaskState>,
     running: Vec<Run>,
 }
@@ -201,16 +203,23 @@ impl World {
                 || running.iter().any(|run| run.id == *id)
         });
 
-        // Each at its own pace, and all when a task ends.
+        // Each at its own pace or on its cue, at once when it is changed, and all when a task ends.
         for probe in self.machines[index].agent.assignment.probes.clone() {
-            let due =
-                (now.0 / 500 + index as u64).is_multiple_of(u64::from(probe.interval_ms / 500));
-            if ended || due || !self.machines[index].agent.probes.contains_key(&probe.name) {
-                let value = self.check(index, probe.check.unwrap().kind.as_ref().unwrap());
-                self.machines[index].agent.probes.insert(
-                    probe.name,
-                    ProbeValue { sample: if probe.heartbeat { now.0 } else { 0 }, ..value },
-                );
+            let ask = || self.check(index, probe.check.as_ref().unwrap().kind.as_ref().unwrap());
+            let is_due = |ms: u32| (now.0 / 500 + index as u64).is_multiple_of(u64::from(ms / 500));
+            let Agent { probes, sampled, .. } = &self.machines[index].agent;
+            let last = probes.get(&probe.name).filter(|_| sampled.get(&probe.name) == Some(&probe));
+            let due = last.is_none_or(|last| match &probe.cue {
+                Some(cue) if last.outcome() == Outcome::Found => {
+                    is_due(cue.quiet_ms) || ask().text != last.text
+                }
+                _ => is_due(probe.interval_ms),
+            });
+            if ended || due {
+                let value = ProbeValue { sample: if probe.heartbeat { now.0 } else { 0 }, ..ask() };
+                let Agent { probes, sampled, .. } = &mut self.machines[index].agent;
+                probes.insert(probe.name.clone(), value);
+                sampled.insert(probe.name.clone(), probe);
             }
         }
     }
