@@ -16,7 +16,7 @@ use muster_tests::until;
 use crate::bare_spec;
 use crate::trust::{channel, secrets};
 
-fn request(name: &str, token: &str) -> EnrolRequest {
+pub fn request(name: &str, token: &str) -> EnrolRequest {
     let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
     let certificate_request =
         rcgen::CertificateParams::default().serialize_request(&key).unwrap().der().to_vec();

@@ -1,9 +1,12 @@
 //! Baking an image, and telling its machines apart: by name, by FQDN and by the ids of their cloud.
 
+use muster_proto::v1::agent_client::AgentClient;
 use muster_tests::loopback::Site;
 use muster_tests::programs::{Background, Ran};
 
 use crate::bare_spec;
+use crate::limits::request;
+use crate::trust::channel;
 
 fn set_instance(site: &Site, root: &str, id: &str) {
     site.write(
@@ -93,4 +96,16 @@ fn wait_tells_a_machine_from_its_predecessor_and_prunes_only_the_dead_that_left_
         .map(|node| node["machine_ids"][0].to_string())
         .collect::<Vec<_>>();
     assert_eq!(nodes, ["\"i-new\"", "\"i-scaled\""]);
+}
+
+#[tokio::test]
+async fn pruning_spares_a_machine_that_is_about_to_connect() {
+    let site = Site::serving(&bare_spec("{}"));
+    let _listed = site.agent("n1", "nodes", 1);
+    site.wait();
+    let enrolment = request("newcomer", &site.token("nodes"));
+    AgentClient::new(channel(&site, None).await).enrol(enrolment).await.unwrap();
+    let pruning = site.follow("wait.log", &["wait", "--machine", "n1", "--prune"]);
+    pruning.says("newcomer is not on the list; waiting to see whether it is dead");
+    site.node("newcomer", "waiting", "not connected");
 }

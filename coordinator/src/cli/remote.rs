@@ -35,7 +35,7 @@ pub async fn node(global: &Global, command: NodeCommand) -> anyhow::Result<()> {
         address: address.map(|ip| ip.to_string()).unwrap_or_default(),
         no_drain,
         confirmed,
-        only_if_offline: false,
+        ..NodeRequest::default()
     };
     tell(global, global.client()?.connect().await?.act_on_node(request).await)
 }

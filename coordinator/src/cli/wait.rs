@@ -62,9 +62,10 @@ impl Following {
                     verb: Verb::Remove.into(),
                     name: node.name.clone(),
                     only_if_offline: true,
+                    seen: Some(node.clone()),
                     ..NodeRequest::default()
                 };
-                // A refusal means that it is not known to be dead yet, or has gone already.
+                // A refusal means that it is not known to be dead yet, or has gone or been succeeded already.
                 if let Ok(outcome) = coordinator.act_on_node(request).await {
                     progress.note(&printable(&outcome.into_inner().message));
                 }

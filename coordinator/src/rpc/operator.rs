@@ -197,7 +197,9 @@ impl Operator for OperatorService {
         let node = name.clone();
         let act = move |planner: &mut Planner, now| match request.verb() {
             Verb::Approve => planner.approve(&name, address, now),
-            Verb::Remove if request.only_if_offline => planner.remove_if_offline(&name, false, now),
+            Verb::Remove if request.only_if_offline => {
+                planner.prune(&name, request.seen.as_ref(), now)
+            }
             Verb::Remove => {
                 planner.remove(&name, address, !request.no_drain, now, &mut pki::fill_random)
             }

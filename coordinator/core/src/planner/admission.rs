@@ -264,7 +264,7 @@ impl Planner {
             retried: Time::default(),
         };
         self.applicants.remove(&key);
-        self.insert(name.clone(), Node { returning, ..Node::new(record, now) });
+        self.insert(name.clone(), Node { returning, newcomer: true, ..Node::new(record, now) });
         self.unsaved.insert(name.clone());
     }
 

@@ -22,6 +22,8 @@ pub struct Node {
     pub offline_since: Time,
     /// It came with a certificate from a store that has been lost.
     pub returning: bool,
+    /// It has enrolled, and not connected yet.
+    pub newcomer: bool,
     /// What it was last seen to begin, and when.
     pub activity: Option<(Activity, Time)>,
 }
@@ -78,7 +80,14 @@ static NO_PROBES: BTreeMap<String, ProbeValue> = BTreeMap::new();
 
 impl Node {
     pub fn new(record: NodeRecord, now: Time) -> Self {
-        Self { record, link: None, offline_since: now, returning: false, activity: None }
+        Self {
+            record,
+            link: None,
+            offline_since: now,
+            returning: false,
+            newcomer: false,
+            activity: None,
+        }
     }
 
     pub fn report(&self) -> Option<&Report> {

@@ -2,8 +2,10 @@
 
 use std::net::IpAddr;
 
+use muster_proto::v1::NodeStatus;
 use muster_proto::{Host, NodeName};
 
+use super::admission::NAME_GRACE;
 use super::gates::{display_name, is_member};
 use super::operations::{declined, unknown};
 use super::turns::eviction;
@@ -63,8 +65,27 @@ impl Planner {
         })
     }
 
-    /// Also for a caller whose view of the node may be out of date. A silent agent is not a dead
-    /// machine, unless the operator is `sure`.
+    /// Removes a dead node for a caller that goes by a status, in which it has `seen` the node.
+    /// That may be out of date: the first removal frees the name, and a successor takes it at once.
+    pub fn prune(
+        &mut self,
+        name: &NodeName,
+        seen: Option<&NodeStatus>,
+        now: Time,
+    ) -> Result<String, Declined> {
+        let node = self.enrolled(name).ok_or_else(|| unknown(name))?.node;
+        if seen.is_some_and(|seen| {
+            seen.pool != node.record.pool.as_str() || seen.machine_ids != node.record.machine_ids
+        }) {
+            return declined(format!("{name} is another machine by now, and stays"));
+        }
+        if node.newcomer && !node.has_been_offline(NAME_GRACE, now) {
+            return declined(format!("{name} has only just enrolled, and stays"));
+        }
+        self.remove_if_offline(name, false, now)
+    }
+
+    /// A silent agent is not a dead machine, unless the operator is `sure`.
     pub fn remove_if_offline(
         &mut self,
         name: &NodeName,

@@ -44,6 +44,7 @@ impl Planner {
         if node.link.as_ref().is_some_and(|link| link.agent.boot_id != hello.boot_id) {
             return Err(AttachError::Twin);
         }
+        node.newcomer = false;
         let membership = Ok(Membership::Unknown);
         node.link = Some(Link {
             agent: Arc::new(hello.into()),

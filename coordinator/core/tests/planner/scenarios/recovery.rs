@@ -1,8 +1,12 @@
 //! Machines and stores that are lost, and what takes their place.
 
-use muster_proto::v1::Phase;
+use muster_core::planner::Application;
+use muster_proto::Digest;
+use muster_proto::token::Claims;
+use muster_proto::v1::{NodeStatus, Phase};
 
 use super::{CA, apply, booted, disks, formed, name};
+use crate::sim::Sim;
 
 #[test]
 fn a_rebuilt_coordinator_changes_nothing_whoever_reconnects_first() {
@@ -260,4 +264,37 @@ fn a_server_that_was_once_rebuilt_stays_a_backend_while_a_restored_coordinator_h
     sim.restore(sim.store.clone());
     sim.run_for(60);
     assert_eq!((sim.store.retired.len(), sim.world.backends.len()), (1, 3));
+}
+
+#[test]
+fn pruning_by_an_old_status_spares_the_successor_and_takes_one_that_never_connects() {
+    let enrol = |sim: &mut Sim, id: &str| {
+        let (pool, ca) = ("workers".parse().unwrap(), Digest::of("ca"));
+        let application = Application {
+            key: Digest::of(id),
+            name: name("spare"),
+            full_name: None,
+            source: [10, 9, 0, 1].into(),
+            address: None,
+            machine_ids: vec![id.to_owned()],
+            token: Ok(Claims { pool, generation: 1, expires: None, node: None, ca }),
+            previous: None,
+        };
+        sim.operate(|planner, _, now| planner.enrol(application, now)).unwrap();
+        sim.status().nodes.into_iter().find(|node| node.name == "spare").unwrap()
+    };
+    let prune = |sim: &mut Sim, seen: &NodeStatus| {
+        sim.operate(|planner, _, now| planner.prune(&name("spare"), Some(seen), now))
+            .unwrap_or_else(|declined| declined.to_string())
+    };
+    let mut sim = formed();
+    let old = enrol(&mut sim, "i-old");
+    assert_eq!(prune(&mut sim, &old), "spare has only just enrolled, and stays");
+    sim.run_for(61);
+    assert_eq!(prune(&mut sim, &old), "spare is removed");
+
+    let new = enrol(&mut sim, "i-new");
+    sim.run_for(61);
+    assert_eq!(prune(&mut sim, &old), "spare is another machine by now, and stays");
+    assert_eq!(prune(&mut sim, &new), "spare is removed");
 }
