@@ -192,9 +192,8 @@ fn a_new_store_rolls_no_other_network_into_the_cluster_and_a_silent_agent_is_not
     sim.run_for(120);
     sim.expect("heads-0", Phase::Ready, "CIDRs are not those of its cluster");
     assert_eq!(restarted(&sim), [""; 0]);
-    let refusal = sim
-        .operate(|planner, _, now| planner.remove_if_offline(&name("workers-0"), false, now))
-        .unwrap_err();
+    let refusal =
+        sim.operate(|planner, _, now| planner.prune(&name("workers-0"), None, now)).unwrap_err();
     assert!(refusal.to_string().contains("still hears from its kubelet"));
 }
 

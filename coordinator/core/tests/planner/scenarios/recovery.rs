@@ -2,11 +2,10 @@
 
 use muster_core::planner::Application;
 use muster_proto::Digest;
-use muster_proto::token::Claims;
 use muster_proto::v1::{NodeStatus, Phase};
 
 use super::{CA, apply, booted, disks, formed, name};
-use crate::sim::Sim;
+use crate::sim::{self, Sim};
 
 #[test]
 fn a_rebuilt_coordinator_changes_nothing_whoever_reconnects_first() {
@@ -269,16 +268,9 @@ fn a_server_that_was_once_rebuilt_stays_a_backend_while_a_restored_coordinator_h
 #[test]
 fn pruning_by_an_old_status_spares_the_successor_and_takes_one_that_never_connects() {
     let enrol = |sim: &mut Sim, id: &str| {
-        let (pool, ca) = ("workers".parse().unwrap(), Digest::of("ca"));
         let application = Application {
-            key: Digest::of(id),
-            name: name("spare"),
-            full_name: None,
-            source: [10, 9, 0, 1].into(),
-            address: None,
             machine_ids: vec![id.to_owned()],
-            token: Ok(Claims { pool, generation: 1, expires: None, node: None, ca }),
-            previous: None,
+            ..sim::application(Digest::of(id), name("spare"), "workers".parse().unwrap())
         };
         sim.operate(|planner, _, now| planner.enrol(application, now)).unwrap();
         sim.status().nodes.into_iter().find(|node| node.name == "spare").unwrap()

@@ -178,22 +178,10 @@ fn a_hundred_workers_join_without_one_reload_of_haproxy() {
 #[test]
 fn only_so_many_pending_machines_are_remembered() {
     let mut sim = formed();
-    let (pool, ca) = ("heads".parse().unwrap(), muster_proto::Digest::of("ca"));
-    let token =
-        Ok(muster_proto::token::Claims { pool, generation: 1, expires: None, node: None, ca });
     for index in 0..10_050 {
         let (name, key) =
             (name(&format!("x-{index}")), muster_proto::Digest::of(index.to_string()));
-        let application = muster_core::planner::Application {
-            key,
-            name,
-            full_name: None,
-            source: [10, 9, 0, 1].into(),
-            address: None,
-            machine_ids: Vec::new(),
-            token: token.clone(),
-            previous: None,
-        };
+        let application = sim::application(key, name, "heads".parse().unwrap());
         sim.planner.as_mut().unwrap().enrol(application, sim.now).unwrap();
     }
     assert_eq!(

@@ -39,6 +39,20 @@ pub fn standard_spec(heads: usize, workers: usize) -> Spec {
     ))
 }
 
+/// A new machine's, with a good token for its pool.
+pub fn application(key: Digest, name: NodeName, pool: muster_proto::PoolName) -> Application {
+    Application {
+        key,
+        name,
+        full_name: None,
+        source: [10, 9, 0, 1].into(),
+        address: None,
+        machine_ids: Vec::new(),
+        token: Ok(Claims { pool, generation: 1, expires: None, node: None, ca: Digest::of("ca") }),
+        previous: None,
+    }
+}
+
 pub fn join_secrets() -> JoinSecrets {
     JoinSecrets {
         server_token: Secret::new("server-password"),
@@ -316,24 +330,12 @@ impl Sim {
                 self.wires.insert(name, wire);
             }
             Err(AttachError::Unknown) => {
-                let claims = Claims {
-                    pool: machine.pool.clone(),
-                    generation: 1,
-                    expires: None,
-                    node: None,
-                    ca: Digest::of("ca"),
-                };
                 let application = Application {
-                    full_name: None,
-                    machine_ids: Vec::new(),
-                    key: machine.key,
-                    name: machine.name.clone(),
                     source: machine.address,
-                    address: None,
-                    token: Ok(claims),
                     previous: machine
                         .certified
                         .then(|| (machine.pool.clone(), machine.name.clone())),
+                    ..application(machine.key, machine.name.clone(), machine.pool.clone())
                 };
                 // The answer may be lost, and the machine then has no certificate.
                 machine.certified |=
