@@ -5,8 +5,8 @@ SCRIPTS := .ci/run tests/standin/rpms tests/terraform/roots/cluster/recorded $(a
 	$(addprefix tests/bench/,formation isolate tools) \
 	tests/lab/lab $(wildcard packaging/build-* packaging/package/*.sh packaging/openrc/* coordinator/core/scripts/*.sh examples/*/*/*.sh \
 	tests/terraform/*.sh tests/terraform/checks/*.sh tests/lab/*.sh tests/lab/*/*.sh tests/lab/image/usr/local/*bin/*)
-# How many labs run at once. Each spends much of its time waiting.
-LABS ?= 3
+# How many labs run at once: one for every two cores, up to three. With less, the servers that are up starve those that join.
+LABS ?= $(shell cores=$$(nproc); echo $$((cores < 4 ? 1 : cores < 6 ? 2 : 3)))
 
 .PHONY: demo test lint dist lab terraform interop postgres bench
 
