@@ -32,6 +32,7 @@ impl Planner {
             return declined(format!("{name} is no longer pending"));
         };
         let (pool, returning) = (applicant.pool.clone(), applicant.returning);
+        let machine_ids = applicant.machine_ids.clone();
         if !self.spec().pools.contains_key(&pool) {
             return declined(Reason::NoSuchPool(pool).to_string());
         }
@@ -48,7 +49,7 @@ impl Planner {
             self.retire(name, true, now);
         }
         self.admit(key, name, &pool, returning, now);
-        self.edit(name, |record| record.approved = true);
+        self.edit(name, |record| (record.approved, record.machine_ids) = (true, machine_ids));
         Ok(format!("{name} is admitted to pool {pool}"))
     }
 

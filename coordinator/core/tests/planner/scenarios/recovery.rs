@@ -290,3 +290,17 @@ fn pruning_by_an_old_status_spares_the_successor_and_takes_one_that_never_connec
     assert_eq!(prune(&mut sim, &old), "spare is another machine by now, and stays");
     assert_eq!(prune(&mut sim, &new), "spare is removed");
 }
+
+#[test]
+fn an_approved_machine_is_known_by_its_ids_before_it_connects() {
+    let mut sim = formed();
+    let application = Application {
+        machine_ids: vec!["i-fourth".to_owned()],
+        ..sim::application(Digest::of("fourth"), name("fourth"), "heads".parse().unwrap())
+    };
+    sim.operate(|planner, _, now| planner.enrol(application, now)).unwrap();
+    sim.expect("fourth", Phase::Pending, "full at 3");
+    sim.operate(|planner, _, now| planner.approve(&name("fourth"), None, now)).unwrap();
+    let node = sim.status().nodes.into_iter().find(|node| node.name == "fourth").unwrap();
+    assert_eq!(node.machine_ids, ["i-fourth"]);
+}
