@@ -1,12 +1,16 @@
 //! Baking an image, and telling its machines apart: by name, by FQDN and by the ids of their cloud.
 
+use muster_proto::Identity;
 use muster_proto::v1::agent_client::AgentClient;
+use muster_proto::v1::node_request::Verb;
+use muster_proto::v1::operator_client::OperatorClient;
+use muster_proto::v1::{NodeRequest, NodeStatus};
 use muster_tests::loopback::Site;
 use muster_tests::programs::{Background, Ran};
 
 use crate::bare_spec;
 use crate::limits::request;
-use crate::trust::channel;
+use crate::trust::{channel, secrets};
 
 fn set_instance(site: &Site, root: &str, id: &str) {
     site.write(
@@ -108,4 +112,16 @@ async fn pruning_spares_a_machine_that_is_about_to_connect() {
     let pruning = site.follow("wait.log", &["wait", "--machine", "n1", "--prune"]);
     pruning.says("newcomer is not on the list; waiting to see whether it is dead");
     site.node("newcomer", "waiting", "not connected");
+
+    let late = NodeRequest {
+        verb: Verb::Remove.into(),
+        name: "newcomer".to_owned(),
+        only_if_offline: true,
+        seen: Some(NodeStatus { pool: "other".to_owned(), ..NodeStatus::default() }),
+        ..NodeRequest::default()
+    };
+    let owner = secrets(&site).authority().unwrap().credential(&Identity::Owner).unwrap();
+    let mut operator = OperatorClient::new(channel(&site, Some(owner)).await);
+    let refusal = operator.act_on_node(late).await.unwrap_err();
+    assert_eq!(refusal.message(), "newcomer is another machine by now, and stays");
 }
