@@ -91,11 +91,13 @@ for image; do
         ;;
     etcd)
         etcd_version=$(chroot "$root" etcdctl version | sed -n 's/^etcdctl version: //p')
+        install -D --target-directory=etcd/usr/local/bin ../bin/etcd{ctl,utl}
         archive_program etcd "$etcd_version-0"
         ;;
     etcd-under-default-name)
         install -D ../bin/etcd default-etcd/opt/etcd
         install -D "$here/entrypoints/etcd.sh" default-etcd/usr/local/bin/etcd
+        install ../bin/etcd{ctl,utl} default-etcd/usr/local/bin
         archive_folder default-etcd "$default_etcd" '"Cmd": ["etcd"]'
         ;;
     coredns)

@@ -10,7 +10,7 @@ root=$image/root scratch=$image/scratch
 
 packages=(
     systemd systemd-sysv dbus cloud-init procps iproute2 iptables conntrack curl ca-certificates
-    containerd runc containernetworking-plugins haproxy busybox-static
+    containerd runc containernetworking-plugins haproxy keepalived busybox-static
     zypper dnf rpm createrepo-c gpg gpg-agent apt-utils openssl
 )
 # Downloaded but not installed: they go into a layer of their own.
@@ -34,7 +34,7 @@ echo "lab: fetching Kubernetes $version, CoreDNS and helm"
 echo "lab: fetching etcd"
 # Bookworm's etcd is 3.4, too old for kubeadm. Trixie's runs on bookworm.
 mmdebstrap --quiet --variant=extract --include=etcd-server,etcd-client trixie "$scratch/etcd"
-install "$scratch"/etcd/usr/bin/{etcd,etcdctl} "$scratch/bin"
+install "$scratch"/etcd/usr/bin/{etcd,etcdctl,etcdutl} "$scratch/bin"
 
 echo "lab: installing Debian"
 download_openrc="cd ${scratch@Q}/openrc && APT_CONFIG=\$MMDEBSTRAP_APT_CONFIG"
@@ -55,7 +55,7 @@ cp -al "$root/usr/lib/cni" "$root/opt/cni/bin"
 : >"$root/etc/resolv.conf"
 : >"$root/etc/apt/sources.list"
 rm -f "$root/var/lib/dbus/machine-id"
-systemctl --quiet --root="$root" disable haproxy.service
+systemctl --quiet --root="$root" disable haproxy.service keepalived.service
 systemctl --quiet --root="$root" enable containerd.service lab-kernel.service
 systemctl --quiet --root="$root" mask "${masked_units[@]}"
 
