@@ -1,6 +1,7 @@
 //! What the planner knows and says: stored records, observations, intents and reasons.
 
 mod cause;
+mod epoch;
 mod inputs;
 mod intent;
 mod observed;
@@ -8,10 +9,12 @@ mod reason;
 mod records;
 mod revision;
 mod rollout;
+mod snapshot;
 mod stamp;
 mod time;
 
 pub(crate) use cause::Cause;
+pub use epoch::Epoch;
 pub use inputs::{Content, Inputs, SecretValue, SourceFile};
 pub use intent::{Credential, Intent, JoinSecrets};
 pub use observed::{
@@ -24,6 +27,7 @@ pub use records::{
 };
 pub use revision::Revision;
 pub use rollout::{Marks, Purpose, RolloutStage, RolloutStep, Running};
+pub use snapshot::{Snapshot, SnapshotFile, SnapshotOccasion};
 pub use stamp::Stamp;
 pub use time::Time;
 

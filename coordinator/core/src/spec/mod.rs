@@ -12,6 +12,7 @@ mod packages;
 mod problem;
 mod replace;
 mod rollout;
+mod snapshots;
 mod source;
 mod tree;
 mod validate;
@@ -35,6 +36,7 @@ pub use layers::Layer;
 pub use packages::{PackageManager, Repository};
 pub use problem::{Problem, Problems};
 pub use rollout::{Rollout, Share};
+pub use snapshots::{Bucket, Snapshots};
 pub use source::{Override, Source};
 pub use validate::validate;
 pub(crate) use validate_host::why_reserved;
@@ -86,6 +88,9 @@ pub struct Spec {
     /// Where release files come from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub artifacts: Artifacts,
+    /// Has snapshots of etcd taken on a schedule, and before each upgrade or removal of a member.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshots: Option<Snapshots>,
     /// Additions for single nodes, by name.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "BTreeMap<String, NodeSetup>")]
