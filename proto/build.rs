@@ -20,6 +20,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(".")
         .bytes(".muster.v1.Chunk.data")
         .bytes(".muster.v1.PushRequest.data")
+        .bytes(".muster.v1.UploadRequest.data")
         .extern_path(".muster.v1.Secret", "crate::Secret");
     for message in PRINTED.split_whitespace() {
         builder = builder.message_attribute(

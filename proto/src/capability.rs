@@ -15,7 +15,8 @@ use crate::v1::step::Action;
 use crate::v1::{
     Assignment, Check, CommandStep, Cue, FetchStep, FileStep, FolderStep, HttpRequest,
     Interruption, KeepStep, LogOptions, MoveStep, Plan, Probe, ReadStep, RemoveStep, Rule,
-    ServiceStep, Step, Task, Text, TextPart, UnpackStep, WaitStep, check, text_part,
+    ServiceStep, Step, Task, Text, TextPart, UnpackStep, UploadFile, UploadStep, WaitStep, check,
+    text_part,
 };
 
 /// The agent answers a `ServiceLogsRequest`.
@@ -23,6 +24,9 @@ pub const SERVICE_LOGS: &str = "service-logs";
 
 /// The agent reports the files of its plan that were changed on the machine.
 pub const DRIFT: &str = "drift";
+
+/// The agent runs an `UploadStep`.
+pub const UPLOAD: &str = "step.upload";
 
 /// What this release's agent understands.
 pub const SUPPORTED: &[&str] = &[
@@ -56,6 +60,7 @@ pub const SUPPORTED: &[&str] = &[
     "step.service.restart",
     "step.unless-program",
     "step.unpack",
+    UPLOAD,
     "step.wait",
     "step.wait.service",
     "task.interruption",
@@ -195,6 +200,7 @@ impl Needs {
                 self.add("step.unpack");
             }
             Action::Http(request) => self.of_request("step.http", request),
+            Action::Upload(upload) => self.of_upload(upload),
         }
     }
 
@@ -300,6 +306,18 @@ impl Needs {
         self.add("step.fetch");
         for value in environment.values() {
             self.of_text(value);
+        }
+    }
+
+    fn of_upload(&mut self, upload: &UploadStep) {
+        let UploadStep { ticket: _, files } = upload;
+        self.add(UPLOAD);
+        for file in files {
+            let UploadFile {
+                name: _,
+                path: _,
+                optional: _,
+            } = file;
         }
     }
 

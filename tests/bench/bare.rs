@@ -9,7 +9,7 @@ use muster_proto::Identity;
 use muster_proto::v1::agent_server::{Agent, AgentServer};
 use muster_proto::v1::{
     AgentMessage, Assignment, Chunk, CoordinatorMessage, EnrolRequest, EnrolResponse, FetchRequest,
-    NodeCertificate, coordinator_message, enrol_response,
+    NodeCertificate, UploadRequest, UploadResponse, coordinator_message, enrol_response,
 };
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
@@ -29,6 +29,13 @@ struct Bare {
 impl Agent for Bare {
     type AttachStream = WatchStream<Result<CoordinatorMessage, Status>>;
     type FetchStream = ReceiverStream<Result<Chunk, Status>>;
+
+    async fn upload(
+        &self,
+        _: Request<Streaming<UploadRequest>>,
+    ) -> Result<Response<UploadResponse>, Status> {
+        Err(Status::unimplemented("the baseline takes no files"))
+    }
 
     async fn enrol(
         &self,

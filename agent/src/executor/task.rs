@@ -214,7 +214,10 @@ impl TaskRun {
         if rule != Interruption::FinishTask && is_withdrawn(&self.assigned.borrow()) {
             return Err(StepError::Withdrawn);
         }
-        let only_waits = matches!(step.action, Some(Action::Wait(_) | Action::Fetch(_)));
+        let only_waits = matches!(
+            step.action,
+            Some(Action::Wait(_) | Action::Fetch(_) | Action::Upload(_))
+        );
         if !only_waits && rule != Interruption::Abort {
             return self.run_step(step).await;
         }

@@ -252,7 +252,7 @@ pub(super) async fn off_thread<T: Send + 'static>(
 }
 
 /// A sync can take many seconds on a busy disk, and must not stall the link's keepalive.
-async fn blocking<T: Send + 'static>(
+pub(super) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     tokio::task::spawn_blocking(work).await?

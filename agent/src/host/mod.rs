@@ -13,6 +13,7 @@ mod open_folder;
 mod orphans;
 mod process;
 mod services;
+mod uploads;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ use location::Purpose;
 use open_folder::OpenFolder;
 pub use process::{Output, ProcessError};
 pub use services::Init;
+pub(crate) use uploads::UploadSource;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {verb} {}: {cause}", path.display())]

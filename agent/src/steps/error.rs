@@ -32,6 +32,8 @@ pub enum StepError {
     Missing(String),
     #[error(transparent)]
     Fetch(#[from] FetchError),
+    #[error("the upload to the coordinator failed: {0}")]
+    Upload(String),
     #[error("{0}")]
     Busy(String),
     #[error("gave up after {seconds} s: {reason}")]

@@ -2,6 +2,7 @@
 
 mod error;
 mod fetch;
+mod upload;
 mod wait;
 
 use std::time::{Duration, Instant};
@@ -112,6 +113,7 @@ async fn act(
             return Ok(Performed::Skipped);
         }
         Action::Fetch(file) => fetch::fetch(host, route, file, observer).await?,
+        Action::Upload(files) => upload::upload(host, route, files, observer).await?,
         // The archive is missing because its transfer was skipped.
         Action::Unpack(unpack) if host.is_sandboxed() && !host.exists(&unpack.archive)? => {
             return Ok(Performed::Skipped);

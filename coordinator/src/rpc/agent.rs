@@ -8,8 +8,8 @@ use muster_core::planner::AttachError;
 use muster_proto::refusal::{self, Kind};
 use muster_proto::v1::agent_server::Agent;
 use muster_proto::v1::{
-    AgentMessage, EnrolRequest, EnrolResponse, FetchRequest, Hello, agent_message,
-    coordinator_message,
+    AgentMessage, EnrolRequest, EnrolResponse, FetchRequest, Hello, UploadRequest, UploadResponse,
+    agent_message, coordinator_message,
 };
 use muster_proto::{Identity, NodeName, PoolName};
 use prost::Message;
@@ -65,6 +65,16 @@ impl Agent for AgentService {
         transfer::send(self.artifacts.clone(), key, request.into_inner())
             .await
             .map(Response::new)
+    }
+
+    async fn upload(
+        &self,
+        request: Request<Streaming<UploadRequest>>,
+    ) -> Result<Response<UploadResponse>, Status> {
+        Caller::of(&request)?.certified()?;
+        Err(Status::permission_denied(
+            "no upload with this ticket is expected from this node",
+        ))
     }
 
     async fn enrol(

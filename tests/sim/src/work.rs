@@ -128,6 +128,7 @@ impl Work {
                 query => Self::Wait(query, Box::new(wait)),
             },
             Action::Folder(_) | Action::Keep(_) => Self::Nothing,
+            Action::Upload(_) => panic!("the simulated specs take no snapshots"),
             Action::Remove(_) => panic!("the simulated specs remove no files"),
         }
     }

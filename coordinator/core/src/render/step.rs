@@ -7,7 +7,7 @@ use muster_proto::v1::service_step::Verb;
 use muster_proto::v1::step::Action;
 use muster_proto::v1::{
     Check, CommandStep, FetchStep, FileStep, HttpRequest, Impact, KeepStep, MoveStep, Plan,
-    ReadStep, Rule, ServiceStep, Step, Text, WaitStep, check,
+    ReadStep, Rule, ServiceStep, Step, Text, UploadFile, UploadStep, WaitStep, check,
 };
 use prost::Message;
 
@@ -62,6 +62,15 @@ pub fn read(path: &str) -> Step {
             path: path.to_owned(),
         }),
     )
+}
+
+/// Sends files to the coordinator, which takes them only with a ticket that it expects.
+pub fn upload(ticket: &str, files: Vec<UploadFile>) -> Step {
+    let upload = UploadStep {
+        ticket: ticket.to_owned(),
+        files,
+    };
+    named("upload".to_owned(), Action::Upload(upload))
 }
 
 pub fn argv(words: &[&str], timeout_seconds: u32) -> CommandStep {
