@@ -2,7 +2,7 @@
 
 /// The messages that commands print as JSON.
 const PRINTED: &str = "
-    Status ClusterStatus PoolStatus NodeStatus Problem RefusedMachine
+    Status ClusterStatus SnapshotStatus PoolStatus NodeStatus Problem RefusedMachine
     ApplyResponse Outcome PlanResponse ChangeGroup StepChange OperatorList OperatorEntry
     Explanation LogLine ServiceLog Event
     OverviewResponse Balancer Backend NodeFabric FabricPort Timeline Span TimeSpent

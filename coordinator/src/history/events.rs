@@ -31,6 +31,7 @@ pub enum Kind {
     Kubeconfig,
     Operator,
     Backup,
+    Snapshot,
     Enrol,
     Revoke,
     Found,
@@ -66,6 +67,7 @@ impl Kind {
             Self::Kubeconfig => ("kubeconfig", Class::Operator),
             Self::Operator => ("operator", Class::Operator),
             Self::Backup => ("backup", Class::Operator),
+            Self::Snapshot => ("snapshot", Class::Membership),
             Self::Enrol => ("enrol", Class::Membership),
             Self::Revoke => ("revoke", Class::Membership),
             Self::Found => ("found", Class::Membership),
@@ -174,6 +176,16 @@ pub fn describe(notice: &Notice) -> (Kind, Option<&NodeName>, String) {
             Some(node),
             "what the cluster had under this name is deleted".to_owned(),
         ),
+        Notice::SnapshotSaved(node, name) => (
+            Kind::Snapshot,
+            Some(node),
+            format!("it has saved the snapshot {name}"),
+        ),
+        Notice::SnapshotFailed(node, why) => (Kind::Fail, Some(node), why.clone()),
+        Notice::SnapshotSkipped(node) => {
+            let text = "its etcd member is removed without a snapshot, since none could be saved";
+            (Kind::Snapshot, Some(node), text.to_owned())
+        }
         Notice::EvictionDropped(node) => {
             let text = "a working member has this name now, so the cluster keeps it";
             (Kind::Evict, Some(node), text.to_owned())

@@ -163,6 +163,9 @@ pub trait Lifecycle {
     fn interruption(&self, _: &Intent) -> Interruption {
         Interruption::Unspecified
     }
+    /// The steps with which a healthy etcd member saves a snapshot, and uploads it with this ticket.
+    /// They may be killed at any time, and must leave no file behind however they end.
+    fn snapshot(&self, target: &Target, ticket: &str) -> Vec<Step>;
     /// How a control-plane node reaches the API as an admin.
     fn api(&self, target: &Target) -> Api;
     fn etcd_members(&self, probes: Probes) -> Option<Vec<EtcdMember>>;

@@ -33,6 +33,7 @@ pub(crate) enum Cause {
     Rollout,
     Held,
     Drain,
+    Snapshot,
     AddOn,
     NetworkPlugin,
     Kubelet,
@@ -67,6 +68,7 @@ impl Cause {
             Self::Rollout => "rollout",
             Self::Held => "held",
             Self::Drain => "drain",
+            Self::Snapshot => "snapshot",
             Self::AddOn => "add-on",
             Self::NetworkPlugin => "network-plugin",
             Self::Kubelet => "kubelet",
@@ -144,6 +146,7 @@ impl Reason {
             | StillBackend(_) | PoolDegraded(_) => Cause::Rollout,
             Held(_) | HeldForGood(_) => Cause::Held,
             Draining(_) => Cause::Drain,
+            SnapshotBeforeUpgrade(_) | SnapshotBeforeRemoval(_) => Cause::Snapshot,
             Addon { .. } => Cause::AddOn,
             NoNetworkPlugin(_) => Cause::NetworkPlugin,
             NotRegistered | NotReady(_) | KubeletSilent => Cause::Kubelet,
@@ -154,7 +157,7 @@ impl Reason {
     /// One line, with the most telling line of a failure's output in place of all.
     pub fn summary(&self) -> String {
         match self {
-            Self::Failed { what, detail, .. } => format!("{what} failed: {}", gist(detail)),
+            Self::Failed { what, detail, .. } => Self::summary_of_failure(what, detail),
             Self::StepRetried { step, detail } => {
                 format!("{step} failed and is being tried again: {}", gist(detail))
             }
@@ -170,6 +173,10 @@ impl Reason {
             }
             other => excerpt(&printable(&other.to_string()), GIST_CHARS * 2),
         }
+    }
+
+    pub(crate) fn summary_of_failure(what: &str, detail: &str) -> String {
+        format!("{what} failed: {}", gist(detail))
     }
 
     /// Never taken from the text, which a node can write. `own` is the node that has this reason.

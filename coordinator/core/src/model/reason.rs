@@ -279,6 +279,16 @@ pub enum Reason {
     #[error("it has been restarted, and is watched for a moment")]
     Settling,
 
+    // Snapshots.
+    #[error(
+        "the upgrade waits for a snapshot ({0}); to upgrade without one, take `snapshots` out of the spec"
+    )]
+    SnapshotBeforeUpgrade(String),
+    #[error(
+        "its etcd member is removed after a snapshot ({0}), or without one after three failures or 15 minutes"
+    )]
+    SnapshotBeforeRemoval(String),
+
     // Leaving.
     #[error("it is the last working {0} node; add another first")]
     LastOfRole(Role),

@@ -6,7 +6,7 @@ use super::admission::PendingMachine;
 use super::fleet::{Enrolment, Node};
 use super::jobs::{Job, Owner};
 use super::records::node_record;
-use super::{Context, Declined, Notice, Planner};
+use super::{Context, Declined, Notice, Planner, snapshots};
 use crate::model::{
     Adoption, Change, Cleanup, ClusterCa, ClusterHook, Credential, Failure, Marks, NodeRecord,
     PendingRemoval, Reason, Revocation, RevokedKey, RolloutStage, RolloutStep, Seen, Time,
@@ -87,6 +87,10 @@ pub(crate) enum Action {
     SetAddon(String, Option<Digest>),
     /// Gives the cluster hook of this name to a node.
     AssignHook(String, NodeName, ClusterHook),
+
+    // Snapshots.
+    UpdateSnapshots(snapshots::Update),
+    AnswerSnapshot(String, Result<(), Declined>),
 
     // The planner itself.
     /// Has the cluster watched closely for a while.
@@ -183,6 +187,9 @@ impl Planner {
                 cx.fleet.invalidate(name);
                 cx.fleet.wake_blocked();
             }
+
+            Action::UpdateSnapshots(update) => cx.snapshots.update(update),
+            Action::AnswerSnapshot(name, answer) => self.decision.snapshots.push((name, answer)),
 
             Action::WatchClosely => cx.survey.note_activity(now),
             Action::WakeBlocked => cx.fleet.wake_blocked(),

@@ -18,6 +18,7 @@ use super::membership::credentials::JoinCredentials;
 use super::observed::NodeList;
 use super::operations::Operations;
 use super::rosters::PoolRosters;
+use super::snapshots::Snapshots;
 use super::view::{Survey, View};
 use crate::distro::Lifecycle;
 use crate::model::{Membership, Time};
@@ -43,6 +44,7 @@ pub(crate) struct Context {
     pub rosters: PoolRosters,
     pub addons: Addons,
     pub hooks: ClusterHooks,
+    pub snapshots: Snapshots,
     /// When this planner was made.
     pub started: Time,
 }

@@ -27,6 +27,7 @@ pub(crate) mod operations;
 mod records;
 mod replanning;
 mod rosters;
+pub(crate) mod snapshots;
 pub(crate) mod standing;
 mod view;
 
@@ -82,6 +83,12 @@ pub enum Notice {
     Evicted(NodeName),
     /// The node is no longer to be taken out, since a working member has its name.
     EvictionDropped(NodeName),
+    /// This server has saved the snapshot of this name.
+    SnapshotSaved(NodeName, String),
+    /// This server has failed to save a snapshot, for this reason.
+    SnapshotFailed(NodeName, String),
+    /// This node's etcd member is removed without a snapshot, since none could be saved.
+    SnapshotSkipped(NodeName),
 }
 
 /// What the coordinator must do next. Nothing in it may be sent before `changes` are durable.
@@ -93,6 +100,8 @@ pub struct Decision {
     pub dismissed: Vec<(NodeName, Digest)>,
     /// Answers to [`Planner::fetch_kubeconfig`], by its id.
     pub kubeconfigs: Vec<(String, Result<Secret, Declined>)>,
+    /// Answers to [`Planner::save_snapshot`], by the snapshot's name.
+    pub snapshots: Vec<(String, Result<(), Declined>)>,
     pub transitions: Vec<Transition>,
     pub notices: Vec<Notice>,
 }
@@ -162,6 +171,7 @@ impl Planner {
             self.run(|cx, _| hooks::decide(cx), now);
             considered.append(&mut self.update_assignments(now));
 
+            self.take_snapshots(now, random);
             self.dispatch(considered, now, random);
             self.begin_rollout_steps(now, random);
             self.run(|cx, now| addons::decide(cx, now, random), now);

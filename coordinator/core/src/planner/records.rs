@@ -15,6 +15,7 @@ use super::membership::credentials::JoinCredentials;
 use super::observed::NodeList;
 use super::operations::Operations;
 use super::rosters::PoolRosters;
+use super::snapshots::Snapshots;
 use super::view::Survey;
 use super::{Context, Decision, Planner};
 use crate::model::{
@@ -39,6 +40,7 @@ impl Planner {
             operations: Operations::default(),
             addons: Addons::load(&cluster),
             hooks: ClusterHooks::load(&cluster),
+            snapshots: Snapshots::default(),
             started: now,
         };
         let mut planner = Self {

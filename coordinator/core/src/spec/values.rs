@@ -72,7 +72,7 @@ impl Version {
     }
 
     /// Sorts releases by age, with rke2r9 before rke2r10.
-    fn order(&self) -> impl Ord {
+    pub(crate) fn order(&self) -> impl Ord {
         let natural = |text: &Option<String>| text.clone().map(|text| (text.len(), text));
         (
             self.major,

@@ -7,6 +7,7 @@ mod overview;
 mod preview;
 mod problems;
 mod rows;
+mod snapshots;
 mod verdict;
 
 use muster_proto::v1::{ClusterStatus, PoolStatus, Status, WatchRequest};
@@ -41,7 +42,7 @@ impl Planner {
         let problems = problems::find(cx, request, &pools, &rows, now);
         let verdict = verdict::decide(cx, request, &pools, &rows);
         Status {
-            cluster: Some(cluster_status(cx, verdict)),
+            cluster: Some(cluster_status(cx, verdict, now)),
             pools,
             nodes: rows.into_iter().map(|row| row.status).collect(),
             problems,
@@ -100,6 +101,7 @@ fn cluster_status(
         reason,
         node,
     }: Verdict,
+    now: Time,
 ) -> ClusterStatus {
     let kubernetes = &cx.spec().kubernetes;
     let endpoint = cx
@@ -121,6 +123,7 @@ fn cluster_status(
         endpoint: endpoint.unwrap_or_default(),
         identity: cx.identity().map(|ca| ca.to_string()).unwrap_or_default(),
         generation: cx.config.generation(),
+        snapshots: snapshots::of(cx, now),
         founder: cx
             .formation
             .founder()

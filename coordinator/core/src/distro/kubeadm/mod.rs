@@ -6,6 +6,7 @@ mod needs;
 mod observe;
 mod programs;
 mod restart;
+mod snapshot;
 mod tasks;
 
 use std::collections::BTreeMap;
@@ -231,6 +232,10 @@ impl Lifecycle for Kubeadm {
 
     fn interruption(&self, intent: &Intent) -> Interruption {
         tasks::interruption(intent)
+    }
+
+    fn snapshot(&self, target: &Target, ticket: &str) -> Vec<Step> {
+        snapshot::steps(target, ticket)
     }
 
     fn api(&self, target: &Target) -> Api {

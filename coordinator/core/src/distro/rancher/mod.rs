@@ -218,6 +218,10 @@ impl Lifecycle for Rancher {
         tasks::interruption(intent)
     }
 
+    fn snapshot(&self, _: &Target, _: &str) -> Vec<Step> {
+        Vec::new()
+    }
+
     fn api(&self, target: &Target) -> Api {
         self.api_of(target.place, Some(target.address))
     }

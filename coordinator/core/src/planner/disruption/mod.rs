@@ -9,6 +9,7 @@ use muster_proto::v1::Phase;
 use super::context::{Context, EnrolledNode};
 use super::membership::{cleanups, etcd};
 use super::operations::{rollout, versions};
+use super::snapshots::needs;
 use super::standing::{self, Standing};
 use crate::model::{Reason, Time};
 use crate::spec::Role;
@@ -60,6 +61,7 @@ fn check_begin(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reason
     versions::check_may_get_spec(cx, node)?;
     if node.pool.is_server() {
         etcd::check_restart(cx, node, now)?;
+        needs::check_upgrade(cx, node, now)?;
     }
     budget::check(cx, node)
 }
@@ -68,7 +70,9 @@ fn check_release(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reas
     check_nobody_has_failed(cx, now)?;
     versions::check_may_get_spec(cx, node)?;
     if node.pool.is_server() {
-        return etcd::check_restart(cx, node, now);
+        etcd::check_restart(cx, node, now)?;
+        // A later spec may have turned this step into an upgrade.
+        return needs::check_upgrade(cx, node, now);
     }
     // A later spec has put a server ahead, whose restart may yet fail.
     match cx

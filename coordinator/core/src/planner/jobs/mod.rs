@@ -14,6 +14,7 @@ use std::time::Duration;
 use muster_proto::{Digest, NodeName};
 
 use super::Random;
+use super::snapshots::saving::Attempt;
 use crate::model::{AddonRun, ClusterJob, ClusterRecord, Failure, Intent, TaskRecord, Time};
 
 /// A job is tried this often before it counts as failed.
@@ -34,6 +35,8 @@ pub(crate) enum Owner {
     Drain(NodeName),
     /// An operator's request for the kubeconfig, by its id. It is not stored.
     Kubeconfig(String),
+    /// The snapshot that is being saved. It is not stored.
+    Snapshot,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +61,7 @@ pub(crate) enum Work {
     ReadKubeconfig {
         asked: Time,
     },
+    Snapshot(Box<Attempt>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,13 +98,15 @@ pub(crate) fn new_job_id(random: Random) -> String {
 
 impl Owner {
     /// How long to wait after this many failures in a row.
-    fn retry_pause(&self, failures: u32) -> Duration {
+    pub fn retry_pause(&self, failures: u32) -> Duration {
         const PAUSE: Duration = Duration::from_secs(5);
         match self {
             Self::Node(_) => PAUSE * failures,
             Self::Addons => (PAUSE * failures).min(Duration::from_secs(60)),
             Self::Cluster => cluster::RETRY_PAUSE,
             Self::Drain(_) | Self::Kubeconfig(_) => PAUSE,
+            // Each try reads all of etcd, so the pause grows quickly.
+            Self::Snapshot => (PAUSE * failures.saturating_pow(2)).min(Duration::from_secs(600)),
         }
     }
 }
@@ -133,7 +139,9 @@ impl Job {
     pub fn intent(&self) -> Option<&Intent> {
         match &self.work {
             Work::Intent { intent, .. } => Some(intent),
-            Work::Addon { .. } | Work::Drain | Work::ReadKubeconfig { .. } => None,
+            Work::Addon { .. } | Work::Drain | Work::ReadKubeconfig { .. } | Work::Snapshot(_) => {
+                None
+            }
         }
     }
 
@@ -307,7 +315,7 @@ impl Jobs {
             }
             // A drain waits for a cluster job that uncordons its node.
             Owner::Drain(_) | Owner::Cluster => self.changes.drains = true,
-            Owner::Addons | Owner::Kubeconfig(_) => {}
+            Owner::Addons | Owner::Kubeconfig(_) | Owner::Snapshot => {}
         }
         self.changes.runners.extend(runner.cloned());
     }

@@ -12,6 +12,7 @@ use crate::planner::addons;
 use crate::planner::assignment::{RUNNING_FILE, target};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::operations::steps;
+use crate::planner::snapshots::saving;
 use crate::render::step;
 
 /// How much of a node's own words is stored.
@@ -36,12 +37,14 @@ fn task(
         (Work::Addon { digest, .. }, _) => addons::steps(cx, runner, &job.id, *digest)?,
         (Work::Drain, Owner::Drain(node)) => steps::drain_steps(cx, runner, node)?,
         (Work::Drain, _) => return None,
+        (Work::Snapshot(_), _) => saving::steps(cx, runner, &job.id)?,
         (Work::ReadKubeconfig { .. }, _) => {
             vec![step::read(&cx.config.distro().admin_kubeconfig()?)]
         }
     };
     let interruption = match job.intent() {
         Some(intent) => cx.config.distro().lifecycle()?.interruption(intent),
+        None if *owner == Owner::Snapshot => Interruption::Abort,
         // Each of the other kinds can be run again from its start.
         None => Interruption::FinishStep,
     };
@@ -127,6 +130,9 @@ pub(crate) fn on_report(
             let file = result.map(|outputs| outputs.last_file().cloned().unwrap_or_default());
             kubeconfig::on_result(cx, runner.name, id, file)
         }
-        (Owner::Node(_) | Owner::Cluster | Owner::Addons, _) => Vec::new(),
+        (Owner::Snapshot, Work::Snapshot(attempt)) => {
+            saving::on_result(cx, attempt, result.map(drop), now)
+        }
+        (Owner::Node(_) | Owner::Cluster | Owner::Addons | Owner::Snapshot, _) => Vec::new(),
     }
 }

@@ -15,6 +15,7 @@ use crate::planner::actions::Action;
 use crate::planner::admission::NAME_GRACE;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::jobs::Owner;
+use crate::planner::snapshots::needs;
 use crate::spec::Role;
 
 #[derive(Clone, Default)]
@@ -172,6 +173,9 @@ pub(crate) fn check(
     let removal = cleanup.pending.as_ref();
     if removal.is_some_and(|removal| cx.admissions.is_pending(removal.record.key)) {
         return Err(Reason::RemovedMachineIsBack(name.clone()));
+    }
+    if member.is_some() {
+        needs::check_member_removal(cx, name, now)?;
     }
     Ok(member)
 }

@@ -14,6 +14,7 @@ use crate::planner::disruption::{self, Disruption};
 use crate::planner::jobs::{self, JobResult, Owner, new_job_id};
 use crate::planner::membership::{cleanups, etcd};
 use crate::planner::observed::health;
+use crate::planner::snapshots::needs;
 use crate::planner::standing::{self, Halt, Move, readiness};
 use crate::planner::{Notice, Random, balancer};
 use crate::spec::{Pool, Role};
@@ -160,6 +161,7 @@ fn leave_etcd(cx: &Context, node: EnrolledNode, now: Time) -> Result<Move, Halt>
         && etcd::view(cx, now)?.member_of(etcd::peer(node)).is_some()
         && let Some(member) = etcd::check_removal(cx, node.name, &cleanups::of_node(node), now)?
     {
+        needs::check_member_removal(cx, node.name, now)?;
         return Ok(Move::LeaveEtcd(member));
     }
     Ok(Move::Advance(Advance::To(RolloutStage::Leaving)))
