@@ -1,12 +1,16 @@
 // The verdict and the problems.
 
-import { byId, el, fill, nodeButton } from "./dom.js";
+import { byId, duration, el, fill, nodeButton } from "./dom.js";
 
 const NAMES_SHOWN = 6;
 const PROBLEMS_SHOWN = 12;
+const AGE_REFRESH_MS = 10000;
+
+/** A status comes only when something changes, and the last snapshot grows older all the same. */
+let ageTimer = 0;
 
 /** @param {Status} status */
-export function showSummary({ cluster, pools, problems, refused }) {
+export function showSummary({ cluster, pools, problems, refused, now_ms }) {
   const done = pools.reduce((sum, pool) => sum + Math.min(pool.ready, pool.expected), 0);
   const expected = pools.reduce((sum, pool) => sum + pool.expected, 0);
   const verb = cluster.phase === "failed" ? "has" : "is";
@@ -15,8 +19,15 @@ export function showSummary({ cluster, pools, problems, refused }) {
     : el("span", cluster.reason);
   fill("verdict", [verdict]);
   document.title = cluster.name ? `${cluster.name} ${done}/${expected} ${cluster.phase}` : "muster";
-  const facts = [`${cluster.distro} ${cluster.version}`, `spec ${cluster.generation}`, cluster.endpoint, problems.length ? "" : cluster.reason];
-  byId("facts").textContent = cluster.name && facts.filter(Boolean).join(" · ");
+  const received = Date.now();
+  const showFacts = () => {
+    const snapshot = lastSnapshot(cluster.snapshots, now_ms + Date.now() - received);
+    const facts = [`${cluster.distro} ${cluster.version}`, `spec ${cluster.generation}`, cluster.endpoint, snapshot, problems.length ? "" : cluster.reason];
+    byId("facts").textContent = cluster.name && facts.filter(Boolean).join(" · ");
+  };
+  showFacts();
+  clearInterval(ageTimer);
+  ageTimer = setInterval(showFacts, AGE_REFRESH_MS);
 
   const shown = problems.slice(0, PROBLEMS_SHOWN);
   const hidden = problems.length - shown.length;
@@ -24,8 +35,25 @@ export function showSummary({ cluster, pools, problems, refused }) {
     ...shown.filter((problem) => !problem.consequence).map(problemCard),
     ...[...new Set(refused.map((machine) => machine.reason))].slice(0, PROBLEMS_SHOWN).map((reason) => refusalCard(reason, refused)),
     ...shown.filter((problem) => problem.consequence).map(problemCard),
+    ...snapshotCards(cluster.snapshots),
     ...(hidden ? [el("p.faint", `and ${hidden} more`)] : []),
   ]);
+}
+
+/**
+ * @param {SnapshotStatus | null} snapshots
+ * @param {number} nowMs
+ */
+function lastSnapshot(snapshots, nowMs) {
+  if (!snapshots) return "";
+  return snapshots.last ? `last snapshot ${duration(nowMs - snapshots.last_ms)} ago` : "no snapshot";
+}
+
+/** @param {SnapshotStatus | null} snapshots */
+function snapshotCards(snapshots) {
+  if (!snapshots) return [];
+  const failures = [snapshots.failure, snapshots.copy_failure && `the copy to the bucket failed: ${snapshots.copy_failure}`];
+  return failures.filter(Boolean).map((failure) => el("div.problem.failed", el("p", el("span.word", "snapshots")), el("p", failure)));
 }
 
 /** @param {Problem} problem */

@@ -9,9 +9,10 @@ interface NodeStatus {
 interface PoolStatus { name: string; roles: string[]; expected: number; ready: number }
 interface Problem { phase: Phase; cause: string; summary: string; command: string; count: number; nodes: string[]; consequence: boolean }
 interface RefusedMachine { name: string; address: string; reason: string }
+interface SnapshotStatus { every_seconds: number; count: number; last: string; last_ms: number; saving_on: string; failure: string; copy_failure: string }
 interface Status {
-  cluster: { name: string; phase: Phase; reason: string; distro: string; version: string; endpoint: string; generation: number };
-  pools: PoolStatus[]; nodes: NodeStatus[]; problems: Problem[]; refused: RefusedMachine[];
+  cluster: { name: string; phase: Phase; reason: string; distro: string; version: string; endpoint: string; generation: number; snapshots: SnapshotStatus | null };
+  pools: PoolStatus[]; nodes: NodeStatus[]; problems: Problem[]; refused: RefusedMachine[]; now_ms: number;
 }
 
 interface LogLine { at_ms: number; step: string; text: string }

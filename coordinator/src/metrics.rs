@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use muster_proto::v1::{Phase, Status, WatchRequest};
+use muster_proto::v1::{Phase, SnapshotStatus, Status, WatchRequest};
 use prometheus::{GaugeVec, IntCounter, Opts, Registry, TextEncoder};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -92,6 +92,45 @@ async fn scrape(State(control): State<Control>) -> Response {
     }
 }
 
+/// The name, the help and the value of each.
+fn snapshot_gauges(
+    snapshots: &SnapshotStatus,
+    now_ms: u64,
+) -> [(&'static str, &'static str, f64); 5] {
+    let age = if snapshots.last.is_empty() {
+        f64::INFINITY
+    } else {
+        now_ms.saturating_sub(snapshots.last_ms) as f64 / 1000.0
+    };
+    [
+        (
+            "snapshots",
+            "Good snapshots of this cluster that the coordinator has.",
+            snapshots.count.into(),
+        ),
+        (
+            "snapshot_age_seconds",
+            "The age of the last good snapshot; infinite if there is none.",
+            age,
+        ),
+        (
+            "snapshot_interval_seconds",
+            "The time between two snapshots; 0 without a schedule or a cluster.",
+            snapshots.every_seconds.into(),
+        ),
+        (
+            "snapshot_failing",
+            "1 from a failed snapshot until the next good one.",
+            (!snapshots.failure.is_empty()).into(),
+        ),
+        (
+            "snapshot_copy_failing",
+            "1 from a failed copy to the bucket until the next good one.",
+            (!snapshots.copy_failure.is_empty()).into(),
+        ),
+    ]
+}
+
 fn render(status: &Status, refused_calls: u64) -> prometheus::Result<String> {
     let registry = Registry::new_custom(Some("muster".to_owned()), None)?;
     let gauge = |name: &str, help: &str, labels: &[&str]| {
@@ -138,6 +177,11 @@ fn render(status: &Status, refused_calls: u64) -> prometheus::Result<String> {
         "Machines that were refused in the last ten minutes.",
         status.refused.len() as f64,
     )?;
+    for (name, help, value) in
+        snapshot_gauges(&cluster.snapshots.unwrap_or_default(), status.now_ms)
+    {
+        single(name, help, value)?;
+    }
     let calls = IntCounter::new(
         "refused_calls_total",
         "Calls of machines that were refused.",

@@ -12,6 +12,9 @@ endpoint:
   external: null                # for `muster kubeconfig`; default: the internal one
 network:
   node-cidrs: []                # the machines' private range, if their default route is on another
+snapshots:
+  every: 6h                     # and before each upgrade or removal of a server
+  keep: 28                      # on the coordinator's disk; add `s3` for a copy elsewhere
 pools:
   lb: {roles: [load-balancer], count: 1}
   heads: {roles: [control-plane, etcd], count: 3}

@@ -43,3 +43,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Machines are being refused. `muster status` has their addresses.
+      - alert: MusterSnapshotOverdue
+        expr: muster_snapshot_age_seconds > 2 * (muster_snapshot_interval_seconds > 0)
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: The cluster has no recent snapshot, or none at all. Run `muster status`.
+      - alert: MusterSnapshotsFail
+        expr: muster_snapshot_failing == 1 or muster_snapshot_copy_failing == 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Snapshots or their copies to the bucket keep failing. `muster status` says why.

@@ -14,3 +14,19 @@ tests:
           - exp_labels: {pool: gpu, severity: critical}
             exp_annotations:
               summary: Pool gpu is short of nodes. Run `muster status --pool gpu`.
+  # A missing snapshot alerts as an old one does, but only where the spec has a schedule.
+  - interval: 1m
+    input_series:
+      - {series: 'muster_snapshot_interval_seconds{instance="none"}', values: 3600x20}
+      - {series: 'muster_snapshot_age_seconds{instance="none"}', values: Inf+0x20}
+      - {series: 'muster_snapshot_interval_seconds{instance="recent"}', values: 3600x20}
+      - {series: 'muster_snapshot_age_seconds{instance="recent"}', values: 3000+60x20}
+      - {series: 'muster_snapshot_interval_seconds{instance="unscheduled"}', values: 0x20}
+      - {series: 'muster_snapshot_age_seconds{instance="unscheduled"}', values: Inf+0x20}
+    alert_rule_test:
+      - alertname: MusterSnapshotOverdue
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: none, severity: critical}
+            exp_annotations:
+              summary: The cluster has no recent snapshot, or none at all. Run `muster status`.

@@ -17,6 +17,8 @@ fn the_metrics_pass_promtool_and_the_alerts_use_only_those_and_fire() {
     .ok();
     for sample in [
         "muster_cluster_ready 0",
+        "muster_snapshots 0",
+        "muster_snapshot_age_seconds inf",
         r#"muster_pool_expected_nodes{pool="gpu"} 3"#,
         r#"muster_nodes{phase="waiting",pool="gpu"} 1"#,
         r#"muster_nodes_with_cause{cause="machine",pool="gpu"} 1"#,

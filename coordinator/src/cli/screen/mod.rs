@@ -2,6 +2,7 @@
 //! which shows escape codes and does not obey them.
 
 pub mod explanation;
+mod snapshots;
 pub mod status;
 #[cfg(test)]
 mod tests;

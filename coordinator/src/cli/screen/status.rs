@@ -104,6 +104,9 @@ fn verdict(screen: &mut Screen, cluster: &ClusterStatus, status: &Status) {
         facts.push(format!("endpoint {endpoint}"));
     }
     screen.paragraph(0, dim(facts.join(", ")));
+    if let Some(snapshots) = &cluster.snapshots {
+        super::snapshots::show(screen, snapshots, status.now_ms);
+    }
 }
 
 fn pools(screen: &mut Screen, status: &Status) {
