@@ -330,6 +330,8 @@ impl Needs {
             certificate_file: _,
             key_file: _,
             timeout_ms: _,
+            // An agent that drops this only reports more lines.
+            line_prefix: _,
         } = request;
         self.add(base);
     }

@@ -20,6 +20,16 @@ pub struct Answer {
     pub body: String,
 }
 
+impl Answer {
+    fn with_lines_that_begin(self, prefix: &str) -> Self {
+        let lines = self.body.split_inclusive('\n');
+        Self {
+            body: lines.filter(|line| line.starts_with(prefix)).collect(),
+            status: self.status,
+        }
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum HttpError {
     /// Nothing is known about the server.
@@ -34,7 +44,7 @@ pub async fn send(host: &Host, request: &HttpRequest) -> Result<Answer, HttpErro
     let client = client(host, request).map_err(HttpError::Unsent)?;
     let limit = Duration::from_millis(request.timeout_ms.into());
     let cause = match tokio::time::timeout(limit, ask(&client, url, &request.body)).await {
-        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Ok(answer)) => return Ok(answer.with_lines_that_begin(&request.line_prefix)),
         // The outer errors only name the library's layers.
         Ok(Err(error)) => anyhow::anyhow!("{}", error.root_cause()),
         Err(_) => anyhow::anyhow!("timed out"),
@@ -144,6 +154,18 @@ mod tests {
         let answer = answer.unwrap();
         assert_eq!(answer.status, 302);
         assert_eq!(answer.body, "moved");
+    }
+
+    #[test]
+    fn a_prefix_picks_lines_and_without_one_the_body_is_whole() {
+        let pick = |prefix| {
+            let body = "# help\nsize 1\r\nrevision 2".to_owned();
+            Answer { status: 200, body }
+                .with_lines_that_begin(prefix)
+                .body
+        };
+        assert_eq!(pick("revision "), "revision 2");
+        assert_eq!(pick(""), "# help\nsize 1\r\nrevision 2");
     }
 
     #[tokio::test]

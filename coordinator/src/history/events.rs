@@ -28,6 +28,7 @@ pub enum Kind {
     Retry,
     Reset,
     Refound,
+    ClusterRestore,
     Kubeconfig,
     Operator,
     Backup,
@@ -64,6 +65,7 @@ impl Kind {
             Self::Retry => ("retry", Class::Operator),
             Self::Reset => ("reset", Class::Operator),
             Self::Refound => ("refound", Class::Operator),
+            Self::ClusterRestore => ("cluster-restore", Class::Operator),
             Self::Kubeconfig => ("kubeconfig", Class::Operator),
             Self::Operator => ("operator", Class::Operator),
             Self::Backup => ("backup", Class::Operator),
@@ -160,6 +162,16 @@ pub fn describe(notice: &Notice) -> (Kind, Option<&NodeName>, String) {
     match notice {
         Notice::Founded(ca) => of_cluster("founded", ca),
         Notice::Adopted(ca) => of_cluster("adopted", ca),
+        Notice::Restored(node) => (
+            Kind::ClusterRestore,
+            Some(node),
+            "it has brought the cluster back".to_owned(),
+        ),
+        Notice::Superseded(node) => (
+            Kind::ClusterRestore,
+            Some(node),
+            "it is stopped, since its data is from before a restore or recovery".to_owned(),
+        ),
         Notice::DrainBegun(node) => (Kind::Drain, Some(node), "it is being drained".to_owned()),
         Notice::RestartBegun(node) => (
             Kind::Restart,

@@ -165,6 +165,19 @@ fn a_servers_stop_ends_kubeadms_etcd_and_no_other_and_fails_while_it_runs() {
         .fails(1, "still runs");
     assert!(stuck.read("calls").ends_with("stand-in-kill -s KILL 11\n"));
 
+    let superseded = server_with_a_dead_kubelet(&format!("{RECORDS}rm -r \"proc/$3\"\n"));
+    superseded.write("etc/kubernetes/manifests/own.yaml", "the user's");
+    let scheduler = [
+        "kube-scheduler",
+        "--kubeconfig=/etc/kubernetes/scheduler.conf",
+    ];
+    superseded.add_process(13, 1, &scheduler);
+    superseded
+        .run("kubeadm-stop.sh", &["aside", "at-once"])
+        .ok();
+    assert_eq!(superseded.listing("aside"), ["etcd.yaml=pod"]);
+    assert!(superseded.read("calls").ends_with("TERM 13\n"));
+
     let worker = server_with_a_dead_kubelet(RECORDS);
     worker.run("kubeadm-stop.sh", &["aside", "worker"]).ok();
     assert_eq!(worker.read("calls"), "");

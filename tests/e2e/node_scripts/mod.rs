@@ -4,6 +4,7 @@
 mod checks;
 mod host;
 mod kubeadm;
+mod kubeadm_restore;
 mod kubeadm_snapshot;
 mod kubectl;
 mod rancher;

@@ -9,7 +9,8 @@ pub(crate) mod pod_network;
 pub(crate) mod prepare;
 pub mod prerequisites;
 mod rancher;
-mod stage;
+pub(crate) mod revision;
+pub(crate) mod stage;
 #[cfg(test)]
 mod tests;
 
@@ -21,8 +22,8 @@ use muster_proto::v1::{HttpRequest, Interruption, KeepStep, LogOptions, Probe, S
 use muster_proto::{Digest, Host, NodeName};
 
 use crate::model::{
-    ClusterCa, EtcdMember, Inputs, Intent, JoinSecrets, KubeNode, Kubelet, Membership, Probes,
-    Reason, TaskRecord,
+    ClusterCa, Epoch, EtcdMember, Inputs, Intent, JoinSecrets, KubeNode, Kubelet, Membership,
+    Probes, Reason, TaskRecord,
 };
 use crate::render::artifacts::Architecture;
 use crate::render::haproxy::Listener;
@@ -69,6 +70,7 @@ pub struct Target<'a> {
     pub endpoint: &'a Host,
     pub secrets: &'a JoinSecrets,
     pub ca: Option<&'a ClusterCa>,
+    pub epoch: Epoch,
     /// The address of the founder, or of another member of etcd.
     pub etcd_peer: Option<IpAddr>,
     /// This node has been chosen to found the cluster.

@@ -106,6 +106,7 @@ fn tasks(distro: &str, version: &str) -> Vec<Task> {
             endpoint,
             secrets: &secrets,
             ca: None,
+            epoch: Default::default(),
             etcd_peer: None,
             founder: false,
         };

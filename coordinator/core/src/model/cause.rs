@@ -39,6 +39,8 @@ pub(crate) enum Cause {
     Kubelet,
     NotStarted,
     NeverCalled,
+    Restore,
+    Superseded,
 }
 
 impl Cause {
@@ -74,6 +76,8 @@ impl Cause {
             Self::Kubelet => "kubelet",
             Self::NotStarted => "not-started",
             Self::NeverCalled => "never-called",
+            Self::Restore => "restore",
+            Self::Superseded => "superseded",
         }
     }
 }
@@ -141,7 +145,10 @@ impl Reason {
             Predecessor(_) | Lingering(_) | EvictionOf(_) | EvictionOfNamesake => {
                 Cause::Predecessor
             }
-            RemovalWaits { why, .. } => why.kind(),
+            RemovalWaits { why, .. } | NewestSurvivor { why, .. } => why.kind(),
+            AwaitsRestore | NoServerToRestore | BeingRestoredOn(_) | AwaitsStopOf(_)
+            | RestoreCutShort => Cause::Restore,
+            Superseded(_) => Cause::Superseded,
             Paused(_) | RolloutHalted(_) | AfterTurnOf(_) | Queued | ServerBehind(_)
             | StillBackend(_) | PoolDegraded(_) => Cause::Rollout,
             Held(_) | HeldForGood(_) => Cause::Held,

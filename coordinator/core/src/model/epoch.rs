@@ -20,11 +20,61 @@ impl Epoch {
 
     /// It follows the clock, so that it is also above the epochs that only a lost store knew.
     pub(crate) fn next(self, now: Time) -> Self {
-        Self(now.0.max(self.0.saturating_add(1)))
+        const HOUR_MS: u64 = 60 * 60 * 1000;
+        if now.0 > self.0 {
+            Self(now.0)
+        } else {
+            Self(self.0.saturating_add(HOUR_MS))
+        }
     }
 
-    pub(crate) fn previous(self) -> Self {
+    /// What to add to etcd's revision when data of the epoch `from` begins this one.
+    ///
+    /// Clients must never see a revision twice, however often and from whichever snapshot the
+    /// cluster is restored. A fixed number would fail at the second restore from one snapshot. So
+    /// revisions follow the epochs, which follow the clock, and faster than any etcd can write.
+    pub(crate) fn revision_bump(self, from: Self) -> u64 {
+        const REVISIONS_PER_MS: u64 = 100;
+        self.0
+            .saturating_sub(from.0)
+            .saturating_mul(REVISIONS_PER_MS)
+    }
+
+    fn previous(self) -> Self {
         Self(self.0.saturating_sub(1))
+    }
+}
+
+/// What a node's stage file says of its epoch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum DiskEpoch {
+    /// The node has joined the cluster in this epoch, or is joining it.
+    In(Epoch),
+    /// The server has begun this epoch from a snapshot or from its own data, and has not finished.
+    Restoring(Epoch),
+    /// The server has been stopped, since its data is from before this epoch.
+    SupersededBy(Epoch),
+}
+
+impl DiskEpoch {
+    /// The latest epoch that the node's data can be of.
+    pub fn of_data(self) -> Epoch {
+        match self {
+            Self::In(epoch) | Self::Restoring(epoch) => epoch,
+            Self::SupersededBy(epoch) => epoch.previous(),
+        }
+    }
+
+    /// The latest epoch that the node has heard of.
+    pub fn latest(self) -> Epoch {
+        let (Self::In(epoch) | Self::Restoring(epoch) | Self::SupersededBy(epoch)) = self;
+        epoch
+    }
+}
+
+impl From<Epoch> for u64 {
+    fn from(epoch: Epoch) -> Self {
+        epoch.0
     }
 }
 
@@ -51,5 +101,19 @@ mod tests {
         let last = Epoch::FIRST.next(Time(5000));
         assert!(last.next(Time(1000)) > last);
         assert!(Epoch::FIRST.next(Time(6000)) > last);
+    }
+
+    #[test]
+    fn each_restore_begins_above_the_revisions_of_the_one_before_whatever_its_snapshot() {
+        let first = Epoch::FIRST.next(Time(1_000_000));
+        let second = first.next(Time(1_060_000));
+        let of_snapshot = 500;
+        let in_first = of_snapshot + first.revision_bump(Epoch::FIRST);
+        let a_busy_minute = 600_000;
+
+        let from_same_snapshot = of_snapshot + second.revision_bump(Epoch::FIRST);
+        let from_later_snapshot = in_first + second.revision_bump(first);
+        assert!(from_same_snapshot > in_first + a_busy_minute);
+        assert_eq!(from_later_snapshot, from_same_snapshot);
     }
 }

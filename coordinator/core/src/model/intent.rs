@@ -5,7 +5,7 @@ use std::time::Duration;
 use muster_proto::{NodeName, PoolName, Secret, secret};
 use serde::{Deserialize, Serialize};
 
-use super::{Marks, Running, Time};
+use super::{Epoch, Marks, Running, Snapshot, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -52,6 +52,28 @@ pub enum Intent {
         #[serde(default)]
         new: Marks,
     },
+    /// Stops the Kubernetes of a server whose data is from before this epoch, and keeps that data.
+    Supersede(Epoch),
+    /// Makes a blank server the one member of a cluster with a snapshot's data. It also goes on
+    /// with a try that was cut short.
+    Restore {
+        epoch: Epoch,
+        snapshot: Box<Snapshot>,
+        /// What is added to etcd's revision, so that it is above any that a client has seen.
+        revision_bump: u64,
+    },
+    /// Makes a server the one member of its cluster, with the data that it has. The server may
+    /// have been superseded, and an earlier try may have been cut short.
+    Recover {
+        epoch: Epoch,
+        revision_bump: u64,
+    },
+    /// Brings a worker into this epoch, and leaves its pods alone. `registered` says that the
+    /// cluster still has its Node.
+    Reconnect {
+        epoch: Epoch,
+        registered: bool,
+    },
 }
 
 impl Intent {
@@ -70,6 +92,10 @@ impl Intent {
             Self::Dismiss { .. } => "taking a server out of etcd",
             Self::Uncordon(_) => "uncordoning nodes",
             Self::Label { .. } => "labelling nodes",
+            Self::Supersede(_) => "stopping its part of the former cluster",
+            Self::Restore { .. } => "restoring the cluster from a snapshot",
+            Self::Recover { .. } => "becoming etcd's only member",
+            Self::Reconnect { .. } => "reconnecting to the restored cluster",
         }
     }
 }

@@ -7,6 +7,7 @@ mod intent;
 mod observed;
 mod reason;
 mod records;
+mod restoration;
 mod revision;
 mod rollout;
 mod snapshot;
@@ -14,6 +15,7 @@ mod stamp;
 mod time;
 
 pub(crate) use cause::Cause;
+pub(crate) use epoch::DiskEpoch;
 pub use epoch::Epoch;
 pub use inputs::{Content, Inputs, SecretValue, SourceFile};
 pub use intent::{Credential, Intent, JoinSecrets};
@@ -25,6 +27,7 @@ pub use records::{
     AddonRun, Adoption, Applied, Change, Cleanup, ClusterHook, ClusterJob, ClusterRecord, Failure,
     LaterFields, NodeRecord, PendingRemoval, Revocation, RevokedKey, Seen, Stored, TaskRecord,
 };
+pub use restoration::{Restoration, RestorationStage};
 pub use revision::Revision;
 pub use rollout::{Marks, Purpose, RolloutStage, RolloutStep, Running};
 pub use snapshot::{Snapshot, SnapshotFile, SnapshotOccasion};

@@ -150,12 +150,12 @@ pub enum Reason {
         missing: String,
     },
     #[error(
-        "{0} belongs to an existing cluster, so none is founded; start that cluster's servers, \
-         or run `muster cluster refound` if they are lost"
+        "{0} belongs to an existing cluster, so none is founded; start that cluster's servers. \
+         If they are lost, see `muster cluster recover`, `restore` and `refound`"
     )]
     ClusterExists(NodeName),
     #[error(
-        "the restored backup had a cluster, so none is founded; start its servers, or run `muster cluster refound` if they are lost"
+        "the restored backup had a cluster, so none is founded; start its servers. If they are lost, see `muster cluster restore` and `muster cluster refound`"
     )]
     ClusterInBackup,
     #[error(
@@ -175,7 +175,7 @@ pub enum Reason {
     )]
     Foreign { node: NodeName, ca: String },
     #[error(
-        "no server is connected with this cluster's data; start them, or run `muster cluster refound` if all are lost"
+        "no server is connected with this cluster's data; start them. If all are lost, `muster cluster restore` brings a snapshot back, and `muster cluster refound` begins anew"
     )]
     NoServers,
     #[error(
@@ -246,6 +246,36 @@ pub enum Reason {
         activity: &'static str,
         detail: String,
     },
+
+    // Restores and recoveries.
+    #[error(
+        "{why}. Of the connected members, {node} has the newest data; if the others are gone for good, \
+         `muster cluster recover --from {node}` makes it the cluster again"
+    )]
+    NewestSurvivor { why: Box<Reason>, node: NodeName },
+    #[error(
+        "the spec was applied for a restore, so no cluster is founded; run `muster cluster restore`, or `muster apply --found` for a new, empty cluster"
+    )]
+    AwaitsRestore,
+    #[error("the restore needs a blank etcd node that has applied its plan; start one")]
+    NoServerToRestore,
+    #[error(
+        "the cluster is being brought back on {0}; if that machine is lost, run `muster cluster restore` or `muster cluster recover` again"
+    )]
+    BeingRestoredOn(NodeName),
+    #[error(
+        "the cluster is brought back once {0} has stopped its part of the former one; if it cannot, shut that machine down"
+    )]
+    AwaitsStopOf(NodeName),
+    #[error(
+        "a restore or recovery on it was cut short, and this store does not know of it; run that command again"
+    )]
+    RestoreCutShort,
+    #[error(
+        "its data is from before the cluster was restored or recovered, so it is stopped and in none of muster's load balancers; \
+         take it out of any other. `muster node reset {0}` deletes that data, and `muster node remove {0}` takes the machine out"
+    )]
+    Superseded(NodeName),
 
     // Rollouts.
     #[error("a change waits, since pool `{0}` is paused; unset its `rollout.paused`")]

@@ -7,7 +7,8 @@ use muster_proto::{Digest, Host, NodeName, PoolName};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterCa, Credential, Inputs, Intent, Marks, Revision, RolloutStep, Running, Stamp, Time,
+    ClusterCa, Credential, Epoch, Inputs, Intent, Marks, Restoration, Revision, RolloutStep,
+    Running, Stamp, Time,
 };
 use crate::spec::Spec;
 
@@ -131,6 +132,15 @@ pub struct ClusterRecord {
     /// A server that can be believed has said which keys were revoked before this store began.
     pub knows_revocations: bool,
     pub adoption: Adoption,
+    /// With `ca`, this is the cluster's identity.
+    #[serde(skip_serializing_if = "Epoch::is_first")]
+    pub epoch: Epoch,
+    /// The restore or recovery that began `epoch`, if this store saw it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restoration: Option<Restoration>,
+    /// The spec was applied for a restore, so blank servers must not found a new cluster.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_restore: bool,
     #[serde(flatten)]
     pub later_fields: LaterFields,
 }
@@ -207,6 +217,9 @@ pub struct NodeRecord {
     /// The last address that it had.
     pub address: Option<IpAddr>,
     pub seen: Seen,
+    /// The epoch of a server's data, as it last reported that.
+    #[serde(default, skip_serializing_if = "Epoch::is_first")]
+    pub epoch: Epoch,
     pub task: Option<TaskRecord>,
     pub failure: Option<Failure>,
     /// It has reached its goal once, so its post-ready hooks are due.
@@ -302,8 +315,8 @@ mod tests {
 
     #[test]
     fn a_field_of_a_later_release_survives_a_rewrite_of_its_record() {
-        let cluster: ClusterRecord = serde_json::from_str(r#"{"epoch": 2}"#).unwrap();
-        assert_eq!(serde_json::to_value(cluster).unwrap()["epoch"], 2);
+        let cluster: ClusterRecord = serde_json::from_str(r#"{"rotation": 2}"#).unwrap();
+        assert_eq!(serde_json::to_value(cluster).unwrap()["rotation"], 2);
 
         let node = json!({
             "key": Digest::of("key"), "pool": "gpu", "approved": false, "on-certificate": false,

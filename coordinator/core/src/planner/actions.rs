@@ -1,6 +1,6 @@
 //! What rules decide, and the one place where that is carried out.
 
-use muster_proto::{Digest, NodeName, Secret};
+use muster_proto::{Digest, Host, NodeName, Secret};
 
 use super::admission::PendingMachine;
 use super::fleet::{Enrolment, Node};
@@ -8,8 +8,9 @@ use super::jobs::{Job, Owner};
 use super::records::node_record;
 use super::{Context, Declined, Notice, Planner, snapshots};
 use crate::model::{
-    Adoption, Change, Cleanup, ClusterCa, ClusterHook, Credential, Failure, Marks, NodeRecord,
-    PendingRemoval, Reason, Revocation, RevokedKey, RolloutStage, RolloutStep, Seen, Time,
+    Adoption, Change, Cleanup, ClusterCa, ClusterHook, Credential, Epoch, Failure, Marks,
+    NodeRecord, PendingRemoval, Reason, Restoration, RestorationStage, Revocation, RevokedKey,
+    RolloutStage, RolloutStep, Seen, Time,
 };
 
 pub(crate) enum Action {
@@ -81,6 +82,13 @@ pub(crate) enum Action {
     /// The node waits for its rollout step.
     Enqueue(NodeName),
     Dequeue(NodeName),
+
+    // Restores and recoveries.
+    /// Makes this epoch of the cluster with this CA the one that counts. It has a restoration
+    /// unless it began under another store.
+    EnterEpoch(ClusterCa, Epoch, Option<Restoration>),
+    SetRestorationStage(RestorationStage),
+    FixEndpoint(Host),
 
     // Add-ons and hooks.
     /// Notes the digest that an add-on has in the cluster, or that it is unknown.
@@ -180,6 +188,22 @@ impl Planner {
             Action::WithdrawConsent(name) => cx.operations.withdraw_consent(name),
             Action::Enqueue(name) => cx.operations.enqueue(name),
             Action::Dequeue(name) => cx.operations.dequeue(&name),
+
+            Action::EnterEpoch(ca, epoch, restoration) => {
+                cx.formation.enter_epoch(ca, epoch);
+                cx.restorations.replace(restoration);
+                // What was known of the cluster's objects belongs to the epoch before.
+                cx.credentials.clear();
+                cx.node_list.forget();
+                cx.addons.forget_cluster();
+                cx.fleet.invalidate_all();
+            }
+            Action::SetRestorationStage(stage) => {
+                cx.restorations.set_stage(stage);
+                cx.fleet.invalidate_infrastructure();
+                cx.fleet.wake_blocked();
+            }
+            Action::FixEndpoint(host) => cx.formation.fix_endpoint(Some(host)),
 
             Action::SetAddon(name, digest) => cx.addons.set_applied(name, digest),
             Action::AssignHook(hook, name, run) => {

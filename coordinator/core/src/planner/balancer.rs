@@ -92,6 +92,10 @@ fn is_known_not_to_serve(cx: &Context, name: &NodeName) -> bool {
         let has_reported = node.record.seen != Seen::Never && node.record.address.is_some();
         return has_reported || !node.pool.has(Role::ControlPlane);
     }
+    // Every server of an epoch that this store has begun is one that it knows.
+    if cx.restorations.has_begun_epoch() {
+        return true;
+    }
     let has_no_node = cx
         .node_list
         .last()

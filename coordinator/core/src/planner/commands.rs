@@ -186,6 +186,7 @@ impl Planner {
 
         let cx = &mut self.context;
         cx.formation.abandon(lost);
+        cx.restorations.replace(None);
         cx.config.forget_cluster();
         cx.addons.forget_cluster();
         cx.credentials.clear();

@@ -17,6 +17,7 @@ use super::membership::cleanups::Cleanups;
 use super::membership::credentials::JoinCredentials;
 use super::observed::NodeList;
 use super::operations::Operations;
+use super::restoration::{self, Restorations};
 use super::rosters::PoolRosters;
 use super::snapshots::Snapshots;
 use super::view::{Survey, View};
@@ -41,6 +42,7 @@ pub(crate) struct Context {
     pub jobs: Jobs,
     pub cluster_jobs: ClusterJobs,
     pub operations: Operations,
+    pub restorations: Restorations,
     pub rosters: PoolRosters,
     pub addons: Addons,
     pub hooks: ClusterHooks,
@@ -140,13 +142,13 @@ impl Context {
 
     /// Whether the node is connected, and says that it is a member of this cluster.
     pub fn is_member(&self, node: EnrolledNode) -> bool {
-        self.identity()
-            .is_some_and(|ca| node.membership() == Membership::Member { ca })
+        let has_its_ca = |ca| node.membership() == Membership::Member { ca };
+        self.identity().is_some_and(has_its_ca) && !restoration::is_superseded(self, node)
     }
 
     /// Whether the node had this cluster's data when it last reported, however long ago that was.
     pub fn has_cluster_data(&self, node: EnrolledNode) -> bool {
-        self.formation.is_own_cluster(node.record.seen)
+        self.formation.is_own_cluster(node.record.seen) && !restoration::is_superseded(self, node)
     }
 
     /// Whether Kubernetes or etcd may have an entry for the node.

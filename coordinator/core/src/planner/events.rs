@@ -143,6 +143,11 @@ impl Planner {
         if let Some(seen) = seen_on_disk(cx.identity(), report, observed) {
             cx.fleet.edit(name, |record| record.seen = seen);
         }
+        if let Some(disk) = observed.epoch
+            && cx.node(name).is_some_and(|node| node.pool.is_server())
+        {
+            cx.fleet.edit(name, |record| record.epoch = disk.of_data());
+        }
         // The guards on versions and ranges go by this note. So a file that is damaged or missing
         // does not take away what the store knows of a member.
         match &observed.running {

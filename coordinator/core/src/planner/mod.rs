@@ -26,6 +26,7 @@ pub(crate) mod observed;
 pub(crate) mod operations;
 mod records;
 mod replanning;
+pub(crate) mod restoration;
 mod rosters;
 pub(crate) mod snapshots;
 pub(crate) mod standing;
@@ -40,6 +41,7 @@ use muster_proto::{Digest, NodeName, Secret};
 pub use admission::{Admission, Application, Refusal};
 pub(crate) use context::Context;
 pub use events::AttachError;
+pub use restoration::{RestorePreview, RestoreSource};
 pub use standing::activity::Transition;
 
 use crate::model::{Applied, Change, ClusterRecord, JoinSecrets, Stored, Time};
@@ -89,6 +91,10 @@ pub enum Notice {
     SnapshotFailed(NodeName, String),
     /// This node's etcd member is removed without a snapshot, since none could be saved.
     SnapshotSkipped(NodeName),
+    /// This server has brought the cluster back, from a snapshot or from its own data.
+    Restored(NodeName),
+    /// This server has been stopped, since its data is from before a restore or recovery.
+    Superseded(NodeName),
 }
 
 /// What the coordinator must do next. Nothing in it may be sent before `changes` are durable.

@@ -14,6 +14,7 @@ use super::membership::cleanups::Cleanups;
 use super::membership::credentials::JoinCredentials;
 use super::observed::NodeList;
 use super::operations::Operations;
+use super::restoration::Restorations;
 use super::rosters::PoolRosters;
 use super::snapshots::Snapshots;
 use super::view::Survey;
@@ -38,6 +39,7 @@ impl Planner {
             jobs: Jobs::load(&cluster),
             cluster_jobs: ClusterJobs::default(),
             operations: Operations::default(),
+            restorations: Restorations::load(&cluster),
             addons: Addons::load(&cluster),
             hooks: ClusterHooks::load(&cluster),
             snapshots: Snapshots::default(),
@@ -65,6 +67,7 @@ impl Planner {
             returning,
             address,
             seen,
+            epoch,
             task,
             failure,
             was_ready,
@@ -99,6 +102,7 @@ impl Planner {
             returning,
             address,
             seen,
+            epoch,
             was_ready,
             machine_ids,
             running,
@@ -138,6 +142,7 @@ impl Planner {
         cx.formation.save(&mut record);
         cx.credentials.save(&mut record);
         cx.cleanups.save(&mut record);
+        cx.restorations.save(&mut record);
         cx.jobs.save(&mut record);
         cx.addons.save(&mut record);
         cx.hooks.save(&mut record);
@@ -155,6 +160,7 @@ pub(super) fn node_record(cx: &Context, name: &NodeName) -> Option<NodeRecord> {
         returning,
         address,
         seen,
+        epoch,
         was_ready,
         machine_ids,
         running,
@@ -170,6 +176,7 @@ pub(super) fn node_record(cx: &Context, name: &NodeName) -> Option<NodeRecord> {
         returning,
         address,
         seen,
+        epoch,
         task: cx.jobs.of_node(name).and_then(Job::task_record),
         failure: cx.jobs.failure_of_node(name).cloned(),
         was_ready,

@@ -8,9 +8,9 @@ use muster_proto::{Digest, Host, NodeName};
 
 use super::context::{Context, EnrolledNode};
 use super::observed::{Check, health};
-use super::{Planner, balancer, formation};
+use super::{Planner, balancer, formation, restoration};
 use crate::distro::pod_network;
-use crate::model::{Reason, Time};
+use crate::model::{Epoch, Reason, Time};
 use crate::render::haproxy::Backends;
 use crate::render::probe::Pace;
 use crate::spec::Role;
@@ -24,9 +24,11 @@ const OBSERVER_TRIAL: Duration = Duration::from_secs(20);
 pub(crate) struct View {
     pub endpoint: Option<Host>,
     pub identity: Option<Digest>,
+    pub epoch: Epoch,
     pub founder: Option<NodeName>,
     /// Why nobody may found the cluster, while there is none.
     pub unfounded: Option<Reason>,
+    /// Why etcd takes no writes: most members are lost, or a restore is under way.
     pub lost_quorum: Option<Reason>,
     /// The server that lists the Nodes and runs the cluster's jobs.
     pub observer: Option<NodeName>,
@@ -53,6 +55,7 @@ impl View {
     fn differs_for_workers(&self, other: &Self) -> bool {
         self.endpoint != other.endpoint
             || self.identity != other.identity
+            || self.epoch != other.epoch
             || self.pods_follow_node_cidrs != other.pods_follow_node_cidrs
     }
 }
@@ -100,6 +103,8 @@ impl Planner {
         let endpoint = endpoint(&self.context);
         let founding = formation::founding::decide(&self.context, now);
         self.execute(founding.actions, now);
+        // A server of an earlier epoch may have shown the CA, and must be in no view.
+        self.run(restoration::decide, now);
 
         let cx = &mut self.context;
         if cx.identity().is_some() && cx.lifecycle().is_some() {
@@ -136,9 +141,12 @@ fn survey(cx: &Context, endpoint: Option<Host>, unfounded: Option<Reason>, now: 
     View {
         endpoint,
         identity: cx.identity(),
+        epoch: cx.formation.epoch(),
         founder: cx.formation.founder().cloned(),
         unfounded,
-        lost_quorum: health::find_lost_quorum(cx, now),
+        lost_quorum: restoration::check_none_under_way(cx).err().or_else(|| {
+            health::find_lost_quorum(cx, now).map(|why| restoration::name_survivor(cx, why))
+        }),
         observer,
         observer_has_listed,
         backends: balancer::backends(cx),
@@ -192,6 +200,7 @@ fn choose_etcd_peer(cx: &Context) -> Option<IpAddr> {
 /// Stays with one server while that serves, since each change costs a gap in the view.
 fn choose_observer(cx: &Context, now: Time) -> Option<NodeName> {
     cx.lifecycle()?;
+    restoration::check_none_under_way(cx).ok()?;
     let serves = |node: &EnrolledNode| cx.is_member(*node) && node.observed().serves_api;
     let mut able: Vec<_> = cx.with_role(Role::ControlPlane).filter(serves).collect();
 

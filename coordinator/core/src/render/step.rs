@@ -12,6 +12,7 @@ use muster_proto::v1::{
 use prost::Message;
 
 pub use super::fingerprint::fingerprint;
+use crate::model::Snapshot;
 
 pub type Environment = BTreeMap<String, Text>;
 
@@ -53,6 +54,18 @@ pub fn rename(from: &str, to: &str) -> Step {
             to: to.to_owned(),
         }),
     )
+}
+
+/// Brings one file of a snapshot from the coordinator. Returns `None` if the snapshot lacks it.
+pub(crate) fn fetch_from_snapshot(snapshot: &Snapshot, name: &str, path: &str) -> Option<Step> {
+    let file = FetchStep {
+        path: path.to_owned(),
+        mode: 0o600,
+        name: format!("{name} of the snapshot {}", snapshot.name),
+        sha256: snapshot.files.get(name)?.sha256.to_string(),
+        ..FetchStep::default()
+    };
+    Some(named(format!("fetch:{path}"), Action::Fetch(file)))
 }
 
 pub fn read(path: &str) -> Step {

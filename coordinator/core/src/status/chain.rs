@@ -24,6 +24,7 @@ enum Service {
     EarlierJoin,
     Rollout,
     ClusterHook,
+    Restore,
 }
 
 /// One wait: for a node, or for a service that waits for that node.
@@ -53,6 +54,7 @@ impl fmt::Display for Service {
             Self::EarlierJoin => "its turn",
             Self::Rollout => "the rollout",
             Self::ClusterHook => "a cluster hook",
+            Self::Restore => "the cluster's return",
         })
     }
 }
@@ -170,6 +172,7 @@ fn awaited(cx: &Context, node: EnrolledNode, reason: &Reason, now: Time) -> Opti
         | Reason::FounderSilent(node)
         | Reason::ApiDown { node, .. }
         | Reason::NotObserved { node, .. } => through(Service::Api, node.clone()),
+        Reason::BeingRestoredOn(node) => through(Service::Restore, node.clone()),
         Reason::NoServers => through(Service::Api, lost_member(Role::ControlPlane)?),
         Reason::TooFewToFound { .. } => {
             through(Service::Founding, offline(Role::Etcd).next()?.name.clone())
@@ -196,7 +199,9 @@ fn awaited(cx: &Context, node: EnrolledNode, reason: &Reason, now: Time) -> Opti
         | Reason::PoolDegraded(node)
         | Reason::RolloutHalted(node)
         | Reason::ServerBehind(node) => through(Service::Rollout, node.clone()),
-        Reason::StillBackend(node) | Reason::ChoreFailed { node, .. } => Some(Link {
+        Reason::StillBackend(node)
+        | Reason::AwaitsStopOf(node)
+        | Reason::ChoreFailed { node, .. } => Some(Link {
             through: None,
             node: node.clone(),
         }),

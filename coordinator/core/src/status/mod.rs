@@ -122,6 +122,7 @@ fn cluster_status(
             .unwrap_or_default(),
         endpoint: endpoint.unwrap_or_default(),
         identity: cx.identity().map(|ca| ca.to_string()).unwrap_or_default(),
+        epoch: cx.formation.epoch().into(),
         generation: cx.config.generation(),
         snapshots: snapshots::of(cx, now),
         founder: cx

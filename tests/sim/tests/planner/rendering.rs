@@ -171,6 +171,7 @@ fn rke2_and_k3s_give_each_role_its_own_keys_and_token() {
                 endpoint: &endpoint,
                 secrets: &secrets,
                 ca: None,
+                epoch: Default::default(),
                 etcd_peer,
                 founder,
             };

@@ -6,6 +6,7 @@ mod needs;
 mod observe;
 mod programs;
 mod restart;
+mod restore;
 mod snapshot;
 mod tasks;
 

@@ -9,7 +9,6 @@ use crate::model::{EtcdMember, Membership, Probes};
 use crate::render::{probe, step};
 use crate::spec::{Spec, Version};
 
-const STAGE_PROBE: &str = "stage";
 const ETCD_DATA_PROBE: &str = "etcd-data";
 const KUBELET_PROBE: &str = "kubelet-kubeconfig";
 const VERSION_PROBE: &str = "kubeadm-version";
@@ -32,13 +31,14 @@ fn local_etcd(path: &str) -> HttpRequest {
         certificate_file: "/etc/kubernetes/pki/etcd/healthcheck-client.crt".into(),
         key_file: "/etc/kubernetes/pki/etcd/healthcheck-client.key".into(),
         timeout_ms: 5000,
+        line_prefix: String::new(),
     }
 }
 
 pub fn probes(watch: &Watch) -> Vec<Probe> {
     let mut probes = vec![
         probe::read(CA_PROBE, CA_FILE),
-        probe::read(STAGE_PROBE, STAGE_FILE),
+        probe::read(stage::PROBE, STAGE_FILE),
         probe::exists(ETCD_DATA_PROBE, ETCD_DATA),
         probe::exists(KUBELET_PROBE, KUBELET_KUBECONFIG),
     ];
@@ -71,7 +71,7 @@ pub fn probes(watch: &Watch) -> Vec<Probe> {
 }
 
 pub fn membership(probes: Probes) -> Result<Membership, String> {
-    let names = [CA_PROBE, STAGE_PROBE, ETCD_DATA_PROBE, KUBELET_PROBE];
+    let names = [CA_PROBE, stage::PROBE, ETCD_DATA_PROBE, KUBELET_PROBE];
     if let Some(error) = probes.first_error(&names) {
         return Err(error.to_owned());
     }

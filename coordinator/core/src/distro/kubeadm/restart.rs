@@ -29,7 +29,7 @@ pub const CLUSTER_INFO: PublishedKubeconfig = PublishedKubeconfig {
     name: "cluster-info",
     key: "kubeconfig",
 };
-const KUBE_PROXY: PublishedKubeconfig = PublishedKubeconfig {
+pub const KUBE_PROXY: PublishedKubeconfig = PublishedKubeconfig {
     namespace: "kube-system",
     name: "kube-proxy",
     key: "kubeconfig.conf",

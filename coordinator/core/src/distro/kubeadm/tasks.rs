@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::config::{self, API_VERSION, INIT};
 use super::restart::Order;
-use super::{ADMIN_KUBECONFIG, ETCD_DATA, STAGE_FILE, api_of, observe, restart};
+use super::{ADMIN_KUBECONFIG, ETCD_DATA, STAGE_FILE, api_of, observe, restart, restore};
 use crate::distro::api::CALL_SECONDS;
 use crate::distro::{Target, aside_dir, delete_aside, scratch_path, stage};
 use crate::model::{Credential, Intent, TaskRecord};
@@ -19,7 +19,7 @@ use crate::spec::Role;
 
 const ENDPOINT_SECONDS: u32 = 5 * 60;
 /// kubeadm's own time-outs add up to less. With the wait for the endpoint, it fits a token's life.
-const KUBEADM_SECONDS: u32 = 15 * 60;
+pub const KUBEADM_SECONDS: u32 = 15 * 60;
 
 pub fn steps(target: &Target, task: &TaskRecord) -> Vec<Step> {
     let scratch = Scratch(&task.id);
@@ -58,6 +58,25 @@ pub fn steps(target: &Target, task: &TaskRecord) -> Vec<Step> {
         Intent::Label { .. } | Intent::Uncordon(_) => {
             api_of(target.address).cluster_job(&task.intent)
         }
+        Intent::Supersede(epoch) => restore::supersede(&task.id, *epoch),
+        Intent::Restore {
+            epoch,
+            snapshot,
+            revision_bump,
+        } => restore::NewEpoch::new(target, &task.id, *epoch, *revision_bump).restore(snapshot),
+        Intent::Recover {
+            epoch,
+            revision_bump,
+        } => restore::NewEpoch::new(target, &task.id, *epoch, *revision_bump).recover(),
+        Intent::Reconnect { epoch, registered } => {
+            let mut steps = Vec::new();
+            // A kubelet registers its Node only when it starts. Its pods run on meanwhile.
+            if !registered {
+                steps.push(step::service("kubelet", Verb::Restart));
+            }
+            steps.push(mark(&stage::in_epoch(stage::MEMBER, *epoch)));
+            steps
+        }
     }
 }
 
@@ -75,6 +94,10 @@ pub fn interruption(intent: &Intent) -> Interruption {
         | Intent::Dismiss { .. }
         | Intent::Restart { .. }
         | Intent::Stop
+        | Intent::Supersede(_)
+        | Intent::Restore { .. }
+        | Intent::Recover { .. }
+        | Intent::Reconnect { .. }
         | Intent::Label { .. }
         | Intent::Uncordon(_) => Interruption::FinishStep,
     }
@@ -120,12 +143,12 @@ impl Scratch<'_> {
     }
 }
 
-fn mark(stage: &str) -> Step {
+pub fn mark(stage: &str) -> Step {
     step::file(STAGE_FILE, format!("{stage}\n"), 0o644)
 }
 
 /// kubeadm does not sync what it writes, and the stage must never be ahead of the data on disk.
-fn sync() -> Step {
+pub fn sync() -> Step {
     step::command(
         "sync",
         &["sync", "-f", "/etc/kubernetes", "/var/lib/kubelet"],
@@ -255,13 +278,13 @@ fn join(
             reason,
             ENDPOINT_SECONDS,
         ),
-        mark(stage::JOINING),
+        mark(&stage::in_epoch(stage::JOINING, target.epoch)),
         scratch.file("ca.crt", target.ca.map_or("", |ca| &ca.pem), credential),
         scratch.file("discovery.yaml", &discovery, credential),
         scratch.file("join.yaml", &settings::yaml(&config), credential),
         run,
         sync(),
-        mark(stage::MEMBER),
+        mark(&stage::in_epoch(stage::MEMBER, target.epoch)),
     ]
 }
 

@@ -21,7 +21,6 @@ pub const FOUNDER: &str = "founder\n";
 pub const FOUNDED_FILE: &str = "/run/muster-founded";
 
 const PART_PROBE: &str = "part";
-const STAGE_PROBE: &str = "stage";
 const FOUNDED_PROBE: &str = "founded";
 const ETCD_DATA_PROBE: &str = "etcd-data";
 const KUBELET_PROBE: &str = "kubelet-certificate";
@@ -86,7 +85,7 @@ pub fn probes(distro: Rancher, watch: &Watch) -> Vec<Probe> {
     };
     let mut probes = vec![
         probe::read(CA_PROBE, &format!("{data}/{ca}")),
-        probe::read(STAGE_PROBE, &distro.etc(STAGE_FILE)),
+        probe::read(stage::PROBE, &distro.etc(STAGE_FILE)),
         probe::read(FOUNDED_PROBE, FOUNDED_FILE),
         probe::exists(ETCD_DATA_PROBE, &format!("{data}/server/db/etcd/member")),
         probe::exists(KUBELET_PROBE, &format!("{data}/agent/client-kubelet.crt")),
@@ -129,7 +128,7 @@ pub fn probes(distro: Rancher, watch: &Watch) -> Vec<Probe> {
 pub fn membership(probes: Probes) -> Result<Membership, String> {
     let names = [
         CA_PROBE,
-        STAGE_PROBE,
+        stage::PROBE,
         FOUNDED_PROBE,
         ETCD_DATA_PROBE,
         KUBELET_PROBE,

@@ -45,6 +45,10 @@ pub fn interruption(intent: &Intent) -> Interruption {
         | Intent::Dismiss { .. }
         | Intent::Restart { .. }
         | Intent::Stop
+        | Intent::Supersede(_)
+        | Intent::Restore { .. }
+        | Intent::Recover { .. }
+        | Intent::Reconnect { .. }
         | Intent::Label { .. }
         | Intent::Uncordon(_) => Interruption::FinishStep,
     }
@@ -106,14 +110,14 @@ fn steps_of_intent(distro: Rancher, target: &Target, task: &TaskRecord) -> Vec<S
                 begin.push(endpoint_answers(distro, target));
             }
             begin.extend([
-                mark(stage::JOINING),
+                mark(&stage::in_epoch(stage::JOINING, target.epoch)),
                 service(Verb::Enable),
                 service(Verb::Restart),
             ]);
             [
                 begin,
                 come_up(distro, target),
-                vec![sync, mark(stage::MEMBER)],
+                vec![sync, mark(&stage::in_epoch(stage::MEMBER, target.epoch))],
             ]
             .concat()
         }
@@ -156,6 +160,12 @@ fn steps_of_intent(distro: Rancher, target: &Target, task: &TaskRecord) -> Vec<S
         Intent::Restart { .. } => restart(distro, target),
         // Left running, a server that was taken out of etcd would join again.
         Intent::Stop => stop(),
+        Intent::Supersede(epoch) => [
+            stop(),
+            vec![mark(&stage::in_epoch(stage::SUPERSEDED, *epoch))],
+        ]
+        .concat(),
+        Intent::Restore { .. } | Intent::Recover { .. } | Intent::Reconnect { .. } => Vec::new(),
         Intent::Label { .. } | Intent::Uncordon(_) => distro.api(target).cluster_job(&task.intent),
     }
 }

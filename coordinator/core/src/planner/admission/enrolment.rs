@@ -13,6 +13,7 @@ use crate::planner::actions::Action;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::fleet::{Enrolment, REBOOT_PATIENCE};
 use crate::planner::membership::cleanups;
+use crate::planner::restoration;
 use crate::spec::Naming;
 
 /// How long a node must be dead before a machine with another name, which may be a spare, takes
@@ -80,6 +81,7 @@ fn choose_place(
         return Ok((pool, name.clone(), Err(Reason::RemovalPending(name))));
     }
     if let Some((pool, name)) = application.previous.clone() {
+        let name = restoration::name_of_returning(cx, &pool, name, application.key, now);
         let place = find_place(cx, &pool, &name, source, Evidence::EarlierCertificate, now);
         return Ok((pool, name, place));
     }
@@ -160,7 +162,7 @@ fn find_place(
             .find(|node| is_dead(cx, *node, PLACE_GRACE, now))
             .map(|node| node.name.clone())
     };
-    let pool_size = cx.fleet.pool_size(pool);
+    let pool_size = cx.fleet.pool_size(pool) - restoration::count_without_place(cx, pool);
     policy::find_place(
         settings,
         Request {

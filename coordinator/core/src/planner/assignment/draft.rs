@@ -13,7 +13,7 @@ use crate::distro::{pod_network, prepare};
 use crate::model::{Membership, Reason, Revision, RolloutStage};
 use crate::planner::admission::{adoption, revocations};
 use crate::planner::context::{Context, EnrolledNode};
-use crate::planner::{balancer, hardware};
+use crate::planner::{balancer, hardware, restoration};
 use crate::render::templates::Scope;
 use crate::render::{fabric, haproxy, step};
 use crate::spec::Role;
@@ -137,6 +137,11 @@ pub(super) fn make(
     if revocations::may_have_been_removed(cx, node) {
         draft.steps.clear();
         draft.obstacle = Some(Reason::Unvouched);
+    }
+    // Its plan would enable the services that must stay stopped.
+    if restoration::is_superseded(cx, node) {
+        draft.steps.clear();
+        draft.obstacle = Some(Reason::Superseded(node.name.clone()));
     }
     step::fingerprint(&mut draft.steps);
     Some(draft)

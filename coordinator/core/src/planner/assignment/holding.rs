@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use muster_proto::Digest;
 use muster_proto::v1::{Impact, Rule, Step};
 
+use crate::model::{DiskEpoch, Membership};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::render::{haproxy, step};
 use crate::spec::Role;
@@ -18,7 +19,9 @@ pub(crate) fn is_running(cx: &Context, node: EnrolledNode) -> bool {
     // A load balancer is in no cluster, and yet in its data path.
     let was_serving = node.record.returning && node.journal_has(haproxy::RELOAD);
     let is_serving = node.pool.has(Role::LoadBalancer) && (node.record.was_ready || was_serving);
-    is_serving || cx.jobs.of_node(node.name).is_some() || node.has_joined()
+    let is_restoring = matches!(node.membership(), Membership::Joining { .. })
+        && matches!(node.observed().epoch, Some(DiskEpoch::Restoring(_)));
+    is_serving || is_restoring || cx.jobs.of_node(node.name).is_some() || node.has_joined()
 }
 
 fn is_disruptive(step: &Step) -> bool {

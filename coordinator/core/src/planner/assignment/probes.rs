@@ -4,7 +4,7 @@ use muster_proto::Host;
 use muster_proto::v1::Probe;
 
 use super::{RUNNING_FILE, RUNNING_PROBE, target};
-use crate::distro::{Watch, checks};
+use crate::distro::{Watch, checks, revision};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::render::probe;
 use crate::spec::Role;
@@ -37,6 +37,9 @@ pub(super) fn of_cluster(cx: &Context, node: EnrolledNode) -> Vec<Probe> {
         && let Ok(target) = target::of(cx, node)
     {
         probes.push(lifecycle.api(&target).write_probe(node.probes()));
+    }
+    if node.pool.has(Role::Etcd) && cx.is_member(node) && view.lost_quorum.is_some() {
+        probes.push(revision::probe(node.record.address));
     }
     // Nobody may found a cluster at an endpoint where another one answers.
     if node.pool.has(Role::Etcd)

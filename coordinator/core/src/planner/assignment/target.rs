@@ -64,6 +64,7 @@ pub(crate) fn of<'a>(cx: &'a Context, node: EnrolledNode<'a>) -> Result<Target<'
         endpoint: known_endpoint(cx)?,
         secrets: cx.config.secrets(),
         ca: cx.formation.ca(),
+        epoch: cx.formation.epoch(),
         etcd_peer: cx.view().etcd_peer,
         founder: cx.formation.is_founder(node.name),
         scope,

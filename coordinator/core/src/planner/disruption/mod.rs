@@ -9,6 +9,7 @@ use muster_proto::v1::Phase;
 use super::context::{Context, EnrolledNode};
 use super::membership::{cleanups, etcd};
 use super::operations::{rollout, versions};
+use super::restoration;
 use super::snapshots::needs;
 use super::standing::{self, Standing};
 use crate::model::{Reason, Time};
@@ -32,6 +33,7 @@ pub(crate) fn check(
     disruption: Disruption,
     now: Time,
 ) -> Result<(), Reason> {
+    restoration::check_none_under_way(cx)?;
     match disruption {
         Disruption::BeginChange => check_begin(cx, node, now),
         Disruption::ReleaseChanges => check_release(cx, node, now),

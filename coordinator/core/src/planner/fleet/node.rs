@@ -9,7 +9,7 @@ use muster_proto::v1::{Facts, ProbeValue, Progress, Report};
 use muster_proto::{Digest, PoolName};
 
 use super::{Connection, Planned};
-use crate::model::{LaterFields, Marks, Membership, Probes, Reason, Running, Seen, Time};
+use crate::model::{Epoch, LaterFields, Marks, Membership, Probes, Reason, Running, Seen, Time};
 use crate::planner::observed::Observed;
 use crate::planner::standing::activity::Activity;
 
@@ -46,6 +46,7 @@ pub(crate) struct Enrolment {
     pub returning: bool,
     pub address: Option<IpAddr>,
     pub seen: Seen,
+    pub epoch: Epoch,
     pub was_ready: bool,
     pub machine_ids: Vec<String>,
     pub running: Option<Running>,
@@ -64,6 +65,7 @@ impl Enrolment {
             returning: false,
             address: None,
             seen: Seen::Never,
+            epoch: Epoch::FIRST,
             was_ready: false,
             machine_ids: Vec::new(),
             running: None,

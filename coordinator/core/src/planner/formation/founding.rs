@@ -133,6 +133,9 @@ fn candidates(cx: &Context) -> impl Iterator<Item = EnrolledNode<'_>> {
 }
 
 fn choose_founder(cx: &Context) -> Result<NodeName, Reason> {
+    if cx.formation.awaits_restore {
+        return Err(Reason::AwaitsRestore);
+    }
     check_no_cluster_among(cx, cx.infrastructure())?;
     // The backup may be from just before its founder learnt that it was confirmed.
     let fits_backup = |node: &EnrolledNode| match (cx.formation.backed_up, node.membership()) {
@@ -175,7 +178,7 @@ pub(crate) fn check_no_cluster_among<'a>(
     mut nodes: impl Iterator<Item = EnrolledNode<'a>>,
 ) -> Result<(), Reason> {
     let is_in_cluster = |node: &EnrolledNode| {
-        cx.has_cluster_data(*node)
+        cx.formation.is_own_cluster(node.record.seen)
             || matches!(node.membership(), Membership::Joining { ca: None, .. })
     };
     match nodes.find(is_in_cluster) {
@@ -255,7 +258,7 @@ pub(crate) fn lost_clusters(cx: &Context) -> Result<Vec<Digest>, Declined> {
     let mut servers = cx.with_role(Role::Etcd);
     if let Some(server) = servers.find(|node| node.is_connected() && cx.has_cluster_data(*node)) {
         return Err(Declined(format!(
-            "{} still has the cluster's data; restore etcd from it, or shut it down first",
+            "{} still has the cluster's data; see `muster cluster recover`, or shut it down first",
             server.name
         )));
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use muster_proto::{Digest, Host, NodeName};
 
-use crate::model::{ClusterCa, ClusterRecord, Seen};
+use crate::model::{ClusterCa, ClusterRecord, Epoch, Seen};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 enum Stage {
@@ -36,6 +36,10 @@ pub(crate) struct Formation {
     count_waived: bool,
     /// The clusters that `cluster refound` gave up.
     abandoned: BTreeSet<Digest>,
+    /// With the CA, this is the cluster's identity.
+    epoch: Epoch,
+    /// The spec was applied for a restore, which is yet to begin.
+    awaits_restore: bool,
 }
 
 impl Formation {
@@ -55,6 +59,8 @@ impl Formation {
             granted_before: record.granted_before,
             count_waived: record.count_waived,
             abandoned: record.abandoned.clone(),
+            epoch: record.epoch,
+            awaits_restore: record.awaits_restore,
         }
     }
 
@@ -67,6 +73,8 @@ impl Formation {
         record.granted_before = self.granted_before;
         record.count_waived = self.count_waived;
         record.abandoned.clone_from(&self.abandoned);
+        record.epoch = self.epoch;
+        record.awaits_restore = self.awaits_restore;
     }
 
     pub fn ca(&self) -> Option<&ClusterCa> {
@@ -78,6 +86,10 @@ impl Formation {
 
     pub fn identity(&self) -> Option<Digest> {
         self.ca().map(|ca| ca.id)
+    }
+
+    pub fn epoch(&self) -> Epoch {
+        self.epoch
     }
 
     /// The node that holds the grant. There is none once the cluster is confirmed.
@@ -141,13 +153,37 @@ impl Formation {
 
     /// Records the cluster that a server has shown. It is adopted unless that is the founder.
     pub fn confirm(&mut self, server: &NodeName, ca: ClusterCa) {
+        let is_adopted = !self.is_founder(server);
+        self.record_cluster(ca, is_adopted);
+    }
+
+    /// Makes this epoch of the cluster with this CA the one that counts.
+    pub fn enter_epoch(&mut self, ca: ClusterCa, epoch: Epoch) {
+        if self.identity() != Some(ca.id) {
+            self.record_cluster(ca, true);
+        }
+        self.epoch = epoch;
+    }
+
+    fn record_cluster(&mut self, ca: ClusterCa, is_adopted: bool) {
         self.abandoned.remove(&ca.id);
         self.backed_up = None;
         self.count_waived = false;
-        self.stage = Stage::Founded {
-            is_adopted: !self.is_founder(server),
-            ca,
-        };
+        self.awaits_restore = false;
+        self.stage = Stage::Founded { ca, is_adopted };
+    }
+
+    /// The CA of the cluster that there is, or that a restored backup had.
+    pub fn expected_identity(&self) -> Option<Digest> {
+        self.identity().or(self.backed_up)
+    }
+
+    /// Keeps blank servers from founding a cluster, since a restore is about to begin.
+    pub fn await_restore(&mut self) {
+        if self.ca().is_none() {
+            self.withdraw_grant();
+            self.awaits_restore = true;
+        }
     }
 
     /// A server of an adopted cluster has shown that the spec is that cluster's.
@@ -159,6 +195,9 @@ impl Formation {
 
     pub fn set_count_waived(&mut self, is_waived: bool) {
         self.count_waived = is_waived && self.ca().is_none();
+        if is_waived {
+            self.awaits_restore = false;
+        }
     }
 
     pub fn fix_endpoint(&mut self, endpoint: Option<Host>) {

@@ -10,7 +10,7 @@ use crate::planner::actions::Action;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::operations::removal;
 use crate::planner::standing::Halt;
-use crate::planner::{Notice, Random};
+use crate::planner::{Notice, Random, restoration};
 
 pub(crate) fn start(node: EnrolledNode, intent: Intent, now: Time, random: Random) -> Vec<Action> {
     let name = node.name;
@@ -20,7 +20,12 @@ pub(crate) fn start(node: EnrolledNode, intent: Intent, now: Time, random: Rando
             actions.push(Action::Announce(Notice::RestartBegun(name.clone())))
         }
         // Its kubelet registers a new Node, with the labels and taints that a kubelet may set.
-        Intent::Found(_) | Intent::Join { resume: false, .. } => {
+        Intent::Found(_)
+        | Intent::Join { resume: false, .. }
+        | Intent::Restore { .. }
+        | Intent::Reconnect {
+            registered: false, ..
+        } => {
             actions.push(Action::NoteMarks(name.clone(), api::first_marks(node.pool)));
         }
         _ => {}
@@ -74,11 +79,13 @@ pub(crate) fn drop_if_stale(
     };
     // A later spec's programs are held from a node with a job, so this would start the old ones
     // and note the new version.
-    let is_overtaken = matches!(intent, Intent::Found(_) | Intent::Join { .. })
-        && cx
-            .config
-            .stamp()
-            .is_some_and(|stamp| stamp.is_later_than(*issued));
+    let is_overtaken = matches!(
+        intent,
+        Intent::Found(_) | Intent::Join { .. } | Intent::Restore { .. }
+    ) && cx
+        .config
+        .stamp()
+        .is_some_and(|stamp| stamp.is_later_than(*issued));
     let is_stale = is_overtaken
         || !issued.is_within(Credential::HANDED_OUT_FOR, now)
         || matches!(
@@ -118,6 +125,7 @@ pub(super) fn on_result(
             actions.push(Action::DiscardCredential(credential.clone()));
         }
         Intent::Stop | Intent::Reset if has_succeeded => actions.extend(removal::finish(cx, node)),
+        Intent::Supersede(_) if has_succeeded => actions.extend(restoration::on_stopped(cx, node)),
         _ => {}
     }
     actions

@@ -73,7 +73,9 @@ fn steps_of_intent(
         foundation: cx.spec().foundation(),
     };
     match &task.intent {
-        Intent::Found(_) | Intent::Join { .. } => steps.insert(0, note(&finished)),
+        Intent::Found(_) | Intent::Join { .. } | Intent::Restore { .. } => {
+            steps.insert(0, note(&finished))
+        }
         Intent::Restart { from, .. } => {
             let begun = Running {
                 settings: None,

@@ -12,7 +12,9 @@ pub(crate) use node_list::NodeList;
 use super::admission::revocations::{self, RevokedList};
 use super::assignment::RUNNING_PROBE;
 use crate::distro::{self, CA_PROBE, Distro, ETCD_PROBE, Lifecycle, NODES_PROBE, api};
-use crate::model::{ClusterCa, EtcdMember, Membership, Observation, Probes, Reason, Running, Time};
+use crate::model::{
+    ClusterCa, DiskEpoch, EtcdMember, Membership, Observation, Probes, Reason, Running, Time,
+};
 use crate::render::haproxy::{self, Backends};
 use crate::render::probe;
 use crate::spec::{Pool, Role};
@@ -22,6 +24,8 @@ use crate::spec::{Pool, Role};
 pub(crate) struct Observed {
     /// `Err` says which probe failed.
     pub membership: Result<Membership, String>,
+    /// What the node's stage file says. It outlasts the node's data.
+    pub epoch: Option<DiskEpoch>,
     /// The note of what the node's Kubernetes was last started with.
     pub running: FileState<Box<Running>>,
     /// Whether an API server answers at the node's own address.
@@ -60,6 +64,8 @@ pub(crate) struct OfServer {
     /// Whether its etcd said that it is a voter with a quorum behind it.
     pub etcd_is_healthy: bool,
     pub etcd_alarm: Option<Reason>,
+    /// How far its etcd's data has come. That is asked only while there is no quorum.
+    pub etcd_revision: Option<u64>,
     /// The observer's listing of the Nodes.
     pub listing: Check,
     /// The observer's write through the API.
@@ -75,6 +81,7 @@ static UNKNOWN_SERVER: OfServer = OfServer {
     etcd_members: Observation::UNKNOWN,
     etcd_is_healthy: false,
     etcd_alarm: None,
+    etcd_revision: None,
     listing: Check::Unknown,
     write: Check::Unknown,
     endpoint_answers: None,
@@ -100,6 +107,7 @@ impl Default for Observed {
 impl Observed {
     pub const UNKNOWN: Self = Self {
         membership: Ok(Membership::Unknown),
+        epoch: None,
         running: FileState::Unknown,
         serves_api: false,
         backends: FileState::Unknown,
@@ -144,6 +152,7 @@ impl Parser<'_> {
         };
         Observed {
             membership,
+            epoch: distro::stage::epoch(probes),
             running: FileState::parse(probes, RUNNING_PROBE, |text| {
                 serde_json::from_str(text).ok()
             }),
@@ -190,6 +199,7 @@ impl Parser<'_> {
             etcd_members,
             etcd_is_healthy: self.distro.etcd_is_healthy(probes),
             etcd_alarm: distro::etcd_alarm(probes),
+            etcd_revision: distro::revision::parse(probes),
             listing: match outcome(NODES_PROBE) {
                 Some((Outcome::Found, _)) => Check::Passed,
                 Some((Outcome::Error, error)) => Check::Failed(error.clone()),

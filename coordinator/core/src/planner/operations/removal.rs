@@ -17,7 +17,7 @@ use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::disruption::{self, Disruption};
 use crate::planner::membership::{cleanups, etcd, quorum};
 use crate::planner::standing::{readiness, workers_only};
-use crate::planner::{Declined, Random, jobs};
+use crate::planner::{Declined, Random, jobs, restoration};
 use crate::spec::Role;
 
 /// How long etcd's member list may still show a member whose removal was asked for.
@@ -205,6 +205,13 @@ pub(crate) fn reset(
     if node.report().is_none() || readiness::own_task(cx, node).is_some() {
         return Err(Declined(format!(
             "{name} is offline or busy; see `muster status`, and ask again"
+        )));
+    }
+    let may_have_last_copy = restoration::is_superseded(cx, node) && cx.observer().is_none();
+    if may_have_last_copy && confirmation == Confirmation::Missing {
+        return Err(Declined(format!(
+            "the cluster does not work yet, and {name} may have the newest copy of its data; \
+             with --yes that is deleted"
         )));
     }
     if !is_needed(cx, node, now) {

@@ -41,9 +41,11 @@ pub(crate) fn remove(
     let obstacle = etcd::check_removal(cx, name, &cleanup, now).err();
     match &obstacle {
         Some(why @ Reason::WouldLoseQuorum) => return Err(removal::stays(name, why)),
-        Some(why @ (Reason::QuorumLost(_) | Reason::NoMemberIsHealthy))
-            if is_managed && cleanup.etcd =>
-        {
+        Some(
+            why @ (Reason::QuorumLost(_)
+            | Reason::NoMemberIsHealthy
+            | Reason::NewestSurvivor { .. }),
+        ) if is_managed && cleanup.etcd => {
             return Err(removal::stays(name, why));
         }
         _ => {}

@@ -63,7 +63,7 @@ pub(super) fn present_history(cx: &Context) -> Option<History> {
     if cx.config.is_workers_only() {
         return None;
     }
-    Some((cx.identity()?, crate::model::Epoch::FIRST))
+    Some((cx.identity()?, cx.formation.epoch()))
 }
 
 /// Notes the needs that have arisen, and drops those that have passed.

@@ -2,9 +2,10 @@
 
 use super::{Halt, Move, Standing, unmanaged};
 use crate::distro::api;
-use crate::model::{Cordon, Kubelet, Reason, Time};
+use crate::model::{Cordon, Intent, Kubelet, Reason, Time};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::observed::health;
+use crate::planner::{jobs, restoration};
 use crate::spec::Role;
 
 pub(super) fn standing(cx: &Context, node: EnrolledNode, now: Time) -> Result<Standing, Halt> {
@@ -21,9 +22,15 @@ pub(super) fn standing(cx: &Context, node: EnrolledNode, now: Time) -> Result<St
         return Err(health::api_down(node).into());
     }
 
-    let listed = health::listed_nodes(cx, now)?
-        .get(node.name)
-        .ok_or(Reason::NotRegistered)?;
+    let listed = health::listed_nodes(cx, now)?.get(node.name);
+    if restoration::must_reconnect(cx, node) {
+        jobs::node::check_retry(cx, node.name, now)?;
+        return Ok(Standing::Due(Move::Run(Intent::Reconnect {
+            epoch: cx.formation.epoch(),
+            registered: listed.is_some(),
+        })));
+    }
+    let listed = listed.ok_or(Reason::NotRegistered)?;
     // During a rollout step only the kubelet's word counts.
     if !cx.operations.has_step(node.name) {
         let marks = api::marks(node.pool, node.is_degraded());

@@ -17,7 +17,7 @@ use super::membership::credentials::Joiner;
 use super::membership::joining;
 use super::observed::health;
 use super::operations::steps::{self, Advance};
-use super::{hooks, jobs};
+use super::{hooks, jobs, restoration};
 use crate::model::{Intent, Membership, Reason, Time};
 use crate::spec::Pool;
 
@@ -101,6 +101,9 @@ impl Standing {
 pub(crate) fn of(cx: &Context, node: EnrolledNode, now: Time) -> Standing {
     if let Some(step) = cx.operations.step_of(node.name) {
         return steps::next_move(cx, node, step, now).map_or_else(Standing::Halted, Standing::Due);
+    }
+    if let Some(next) = restoration::next_move(cx, node, now) {
+        return next.map_or_else(Standing::Halted, Standing::Due);
     }
     let standing = readiness::check(cx, node)
         .and_then(|()| once_prepared(cx, node, now))
