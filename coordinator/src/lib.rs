@@ -5,9 +5,10 @@
 //! 1. `serve` puts a coordinator together, and `standby` runs one of several that share a database.
 //! 2. `server` holds the ports and folders, and answers on them while the coordinator is active.
 //! 3. `rpc` and `metrics` check who is calling, and hand events to `control`.
-//! 4. `control` has the one loop that feeds the planner, commits its decisions, and only then
+//! 4. `archive` keeps the snapshots, and tells `control` of them.
+//! 5. `control` has the one loop that feeds the planner, commits its decisions, and only then
 //!    publishes them.
-//! 5. `store`, `history`, `artifacts` and `lease` keep state.
+//! 6. `store`, `history`, `artifacts` and `lease` keep state.
 //!
 //! `cli` and `web` are clients. They reach a coordinator through `client`, over gRPC.
 
@@ -27,6 +28,7 @@ pub mod secrets;
 pub mod serve;
 pub mod store;
 
+mod archive;
 mod artifacts;
 mod control;
 mod file_chunks;
@@ -37,6 +39,7 @@ mod random;
 mod rpc;
 mod sealing;
 mod server;
+mod snapshots;
 mod standby;
 mod text_file;
 mod user_data;

@@ -1,9 +1,12 @@
-//! Authenticated encryption for what is kept where others may read it: backups, and a shared database.
+//! Authenticated encryption for what is kept where others may read it: backups, snapshots, and a shared database.
 
-use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, MAX_TAG_LEN, NONCE_LEN, Nonce, UnboundKey};
 use ring::hkdf::{HKDF_SHA256, Salt};
 
 use crate::random::fill_random;
+
+/// What sealing adds to the content: the nonce and the tag.
+pub const SEAL_BYTES: usize = NONCE_LEN + MAX_TAG_LEN;
 
 pub struct SealingKey(LessSafeKey);
 

@@ -13,6 +13,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
 
+use crate::archive::{self, Archive};
 use crate::artifacts::Artifacts;
 use crate::control::{Control, Keys, State};
 use crate::history::History;
@@ -37,6 +38,7 @@ pub struct Server {
     state_dir: PathBuf,
     history: History,
     pub artifacts: Artifacts,
+    pub archive: Archive,
     /// How long the certificates that nodes get are valid.
     pub certificate_lifetime: Duration,
 }
@@ -65,6 +67,8 @@ impl Server {
             state_dir: state_dir.to_owned(),
             history: History::open(state_dir),
             artifacts: Artifacts::open(state_dir)
+                .with_context(|| format!("cannot use {}", state_dir.display()))?,
+            archive: Archive::open(state_dir)
                 .with_context(|| format!("cannot use {}", state_dir.display()))?,
             certificate_lifetime: NODE_CERTIFICATE_LIFETIME,
         })
@@ -124,11 +128,14 @@ impl Server {
         if let Some(listener) = listeners.metrics {
             metrics_task.spawn(metrics::serve(listener, control.clone()));
         }
+        let mut archive_task = JoinSet::new();
+        archive_task.spawn(archive::keep_up(self.archive.clone(), control.clone()));
         let calls = rpc::serve(
             listeners.rpc,
             self.tls.clone(),
             control,
             self.artifacts.clone(),
+            self.archive.clone(),
             self.certificate_lifetime,
             fence,
         );

@@ -9,7 +9,8 @@ use muster_tests::programs::repository;
 type Imports = BTreeMap<String, BTreeSet<String>>;
 
 /// The modules that only a running coordinator may use. `serve` is the way to start one.
-const SERVER_INTERNALS: [&str; 8] = [
+const SERVER_INTERNALS: [&str; 9] = [
+    "archive",
     "artifacts",
     "control",
     "history",

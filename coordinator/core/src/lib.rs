@@ -84,6 +84,7 @@ pub fn check_with(
     if !refused(&problems) {
         problems.extend(render::rehearsal::rehearse(&spec, &inputs));
         problems.extend(distro::of(&spec).check_inputs(&spec, &inputs));
+        problems.extend(check_bucket_keys(&spec, &inputs));
     }
     if refused(&problems) {
         Err(source.locate(problems))
@@ -94,6 +95,22 @@ pub fn check_with(
             warnings: source.locate(problems),
         })
     }
+}
+
+/// The access key goes into a header of each request, and a stray blank would spoil a signature.
+fn check_bucket_keys(spec: &Spec, inputs: &Inputs) -> Vec<Problem> {
+    let buckets = spec.snapshots.iter().flat_map(|snapshots| &snapshots.s3);
+    let mut problems = Vec::new();
+    for (key, name) in buckets.flat_map(spec::Bucket::keys) {
+        let value = inputs.secrets.get(name).map(|value| value.0.expose());
+        if value.is_some_and(|value| value.trim() != value || value.contains(char::is_control)) {
+            problems.push(Problem::error(
+                &["snapshots", "s3", key],
+                "this secret has a line break, or a blank at one end; give it the key alone",
+            ));
+        }
+    }
+    problems
 }
 
 fn read_inputs(spec: &Spec, reader: &mut dyn Reader, problems: &mut Vec<Problem>) -> Inputs {

@@ -157,6 +157,9 @@ pub enum Command {
     /// Act on the whole cluster
     #[command(subcommand)]
     Cluster(ClusterCommand),
+    /// Take, list and fetch snapshots of etcd, with the keys that a restore needs
+    #[command(subcommand)]
+    Snapshot(SnapshotCommand),
     /// Save the coordinator's store while it serves, sealed with the cluster's secrets
     Backup {
         /// A new file, or - for standard output
@@ -237,7 +240,7 @@ pub struct ServeArgs {
     /// An IP address and a port, such as 127.0.0.1:7443
     #[arg(long, value_name = "ADDR", default_value = "[::]:7443")]
     pub listen: SocketAddr,
-    /// The folder for the store; with --database, only for release files and the history
+    /// The folder for the store; with --database, only for release files, snapshots and the history
     #[arg(long, value_name = "DIR", default_value = "/var/lib/muster")]
     pub state: PathBuf,
     /// The TLS identity from `user-data --serve`, in place of the secrets file
@@ -282,6 +285,36 @@ pub struct RestoreArgs {
     /// Also let the backup's teammates in, even those revoked since
     #[arg(long)]
     pub operators: bool,
+}
+
+#[derive(Subcommand)]
+pub enum SnapshotCommand {
+    /// Take a snapshot now, and wait until the coordinator has verified and stored it
+    Save,
+    /// List the snapshots on the coordinator's disk and in the bucket
+    List(SnapshotSource),
+    /// Verify a snapshot and copy it to a file, which stays sealed with the cluster's secrets
+    Get {
+        /// The snapshot's name, as `list` shows it
+        name: String,
+        /// A new file
+        file: PathBuf,
+        #[command(flatten)]
+        source: SnapshotSource,
+    },
+}
+
+#[derive(Args)]
+pub struct SnapshotSource {
+    /// Read the spec's bucket, with no coordinator; it needs the secrets file and the bucket's keys
+    #[arg(long)]
+    pub from_bucket: bool,
+    /// The spec that names the bucket [default: cluster.yaml]
+    #[arg(long, value_name = "FILE", requires = "from_bucket")]
+    pub spec: Option<PathBuf>,
+    /// Override one key of that spec; the value is YAML
+    #[arg(long = "set", value_name = "KEY.KEY=VALUE", requires = "from_bucket")]
+    pub overrides: Vec<Override>,
 }
 
 #[derive(Args)]

@@ -24,6 +24,7 @@ mod push;
 mod remote;
 mod screen;
 mod serve;
+mod snapshots;
 mod status;
 mod ui;
 mod wait;
@@ -132,6 +133,7 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
             }
             block_on(remote::refound(&global))
         }
+        Command::Snapshot(command) => block_on(snapshots::snapshot(&global, command)),
         Command::Backup { file } => block_on(backups::backup(&global, &file)),
         Command::Restore(args) => block_on(backups::restore(&global, args)),
         Command::Demo { dir } => block_on(demo::demo(dir)),

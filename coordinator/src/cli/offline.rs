@@ -20,7 +20,7 @@ use super::{Usage, own_user_data};
 use crate::secrets::Secrets;
 use crate::{text_file, user_data};
 
-const SPEC_FILE: &str = "cluster.yaml";
+pub const SPEC_FILE: &str = "cluster.yaml";
 
 fn starter_spec(distro: StarterDistro) -> &'static str {
     match distro {

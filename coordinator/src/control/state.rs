@@ -34,6 +34,9 @@ pub const SERVICE_LOG_LIMIT: Duration = Duration::from_secs(3);
 /// Ready once the stream has been dismissed or replaced.
 pub type LinkEnd = oneshot::Receiver<Infallible>;
 
+/// Ready once a snapshot has been stored, or has failed.
+type SnapshotAnswer = oneshot::Receiver<Result<(), Declined>>;
+
 /// The secrets, ready for use.
 pub struct Keys {
     pub secrets: Secrets,
@@ -88,6 +91,8 @@ pub struct State {
     links: HashMap<NodeName, Link>,
     next_serial: u64,
     kubeconfig_waiters: HashMap<String, oneshot::Sender<Result<Secret, Declined>>>,
+    /// By the names of the snapshots that operators have asked for.
+    snapshot_waiters: HashMap<String, Vec<oneshot::Sender<Result<(), Declined>>>>,
     pub(super) refusals: Refusals,
     pub(super) early: EarlyCallers,
     pub(super) history: History,
@@ -113,6 +118,7 @@ impl State {
             links: HashMap::new(),
             next_serial: 0,
             kubeconfig_waiters: HashMap::new(),
+            snapshot_waiters: HashMap::new(),
             refusals: Refusals::default(),
             early: EarlyCallers::default(),
             history,
@@ -401,6 +407,18 @@ impl State {
         }))
     }
 
+    /// Returns the name that the snapshot will have. `None` while there is no spec.
+    pub fn save_snapshot(&mut self) -> Option<Result<(String, SnapshotAnswer), Declined>> {
+        let name =
+            self.with_planner(|planner, now| planner.save_snapshot(now, &mut fill_random))?;
+        Some(name.map(|name| {
+            let (waiter, answer) = oneshot::channel();
+            let waiters = self.snapshot_waiters.entry(name.clone()).or_default();
+            waiters.push(waiter);
+            (name, answer)
+        }))
+    }
+
     pub(super) fn decide(&mut self) -> (Trust, Decision) {
         let decision = self.with_planner(|planner, now| planner.decide(now, &mut fill_random));
         let mut decision = decision.unwrap_or_default();
@@ -435,6 +453,12 @@ impl State {
         for (name, assignment) in decision.assignments {
             if let Some(link) = self.links.get(&name) {
                 link.outbox.put(Message::Assignment(assignment));
+            }
+        }
+        for (name, outcome) in decision.snapshots {
+            for waiter in self.snapshot_waiters.remove(&name).unwrap_or_default() {
+                // The operator may have given up waiting.
+                let _ = waiter.send(outcome.clone());
             }
         }
         for (id, kubeconfig) in decision.kubeconfigs {

@@ -32,6 +32,8 @@ pub enum Kind {
     Kubeconfig,
     Operator,
     Backup,
+    /// An operator has asked for a snapshot, fetched one or pushed one.
+    SnapshotCommand,
     Snapshot,
     Enrol,
     Revoke,
@@ -69,6 +71,7 @@ impl Kind {
             Self::Kubeconfig => ("kubeconfig", Class::Operator),
             Self::Operator => ("operator", Class::Operator),
             Self::Backup => ("backup", Class::Operator),
+            Self::SnapshotCommand => ("snapshot", Class::Operator),
             Self::Snapshot => ("snapshot", Class::Membership),
             Self::Enrol => ("enrol", Class::Membership),
             Self::Revoke => ("revoke", Class::Membership),

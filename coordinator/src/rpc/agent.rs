@@ -19,8 +19,10 @@ use tonic::{Request, Response, Status, Streaming};
 use super::anonymous::AnonymousLimiter;
 use super::enrol;
 use super::listener::Caller;
+use super::snapshot_transfer;
 use super::throttle::Throttle;
 use super::transfer;
+use crate::archive::Archive;
 use crate::artifacts::Artifacts;
 use crate::control::{Control, LinkEnd, LinkId, Outbox};
 use crate::pki::Peer;
@@ -35,6 +37,7 @@ const OUTPUT_BURST: Duration = Duration::from_secs(5);
 pub struct AgentService {
     pub control: Control,
     pub artifacts: Artifacts,
+    pub archive: Archive,
     pub anonymous: AnonymousLimiter,
     pub certificate_lifetime: Duration,
 }
@@ -50,8 +53,10 @@ impl Agent for AgentService {
     ) -> Result<Response<Self::FetchStream>, Status> {
         let peer = Caller::of(&request)?.certified()?;
         let key = peer.key.id();
+        let identity = peer.identity.clone();
+        let request = request.into_inner();
         // A standby calls as the owner, since it has the CA's key.
-        if !matches!(peer.identity, Identity::Owner) {
+        if !matches!(identity, Identity::Owner) {
             let is_enrolled = self
                 .control
                 .read(move |state| state.planner().is_some_and(|planner| planner.knows(key)))
@@ -62,7 +67,26 @@ impl Agent for AgentService {
                 ));
             }
         }
-        transfer::send(self.artifacts.clone(), key, request.into_inner())
+        let transfer = self.artifacts.begin_transfer(key).ok_or_else(|| {
+            Status::resource_exhausted(
+                "this node has too many transfers; one of them must end first",
+            )
+        })?;
+        if let Identity::Node { name, .. } = identity
+            && let Some(granted) = snapshot_transfer::grant(&self.control, name, &request).await?
+        {
+            let offset = request.offset;
+            return snapshot_transfer::send(
+                &self.control,
+                &self.archive,
+                granted,
+                offset,
+                transfer,
+            )
+            .await
+            .map(Response::new);
+        }
+        transfer::send(self.artifacts.clone(), transfer, request)
             .await
             .map(Response::new)
     }
@@ -71,10 +95,22 @@ impl Agent for AgentService {
         &self,
         request: Request<Streaming<UploadRequest>>,
     ) -> Result<Response<UploadResponse>, Status> {
-        Caller::of(&request)?.certified()?;
-        Err(Status::permission_denied(
-            "no upload with this ticket is expected from this node",
-        ))
+        let peer = Caller::of(&request)?.certified()?;
+        let key = peer.key.id();
+        let Identity::Node { name, .. } = peer.identity.clone() else {
+            return Err(Status::permission_denied(
+                "only a node uploads, and this is an operator's certificate",
+            ));
+        };
+        snapshot_transfer::receive(
+            &self.control,
+            &self.archive,
+            name,
+            key,
+            request.into_inner(),
+        )
+        .await?;
+        Ok(Response::new(UploadResponse {}))
     }
 
     async fn enrol(

@@ -10,6 +10,8 @@ mod http2;
 mod listener;
 mod operator;
 mod silence;
+mod snapshot_transfer;
+mod snapshots;
 mod standby;
 mod teammates;
 mod throttle;
@@ -28,6 +30,7 @@ use tonic::service::Routes;
 use tonic::service::interceptor::InterceptedService;
 use tonic_health::ServingStatus;
 
+use crate::archive::Archive;
 use crate::artifacts::Artifacts;
 use crate::control::{Control, NO_SPEC, Stopped};
 use crate::lease::Fence;
@@ -43,6 +46,7 @@ pub async fn serve(
     tls: Arc<rustls::ServerConfig>,
     control: Control,
     artifacts: Artifacts,
+    archive: Archive,
     certificate_lifetime: Duration,
     fence: Option<Fence>,
 ) -> anyhow::Result<()> {
@@ -53,6 +57,7 @@ pub async fn serve(
         anonymous: acceptor.anonymous.clone(),
         control: control.clone(),
         artifacts: artifacts.clone(),
+        archive: archive.clone(),
         certificate_lifetime,
     };
     // The health service needs no certificate, so that load balancers can ask it.
@@ -71,8 +76,12 @@ pub async fn serve(
     let routes = Routes::new(AgentServer::new(agents).max_decoding_message_size(MAX_MESSAGE_BYTES))
         // Each call checks its own role. This refuses anyone else before a message is read.
         .add_service(InterceptedService::new(
-            OperatorServer::new(operator::OperatorService { control, artifacts })
-                .max_decoding_message_size(MAX_OPERATOR_MESSAGE_BYTES),
+            OperatorServer::new(operator::OperatorService {
+                control,
+                artifacts,
+                archive,
+            })
+            .max_decoding_message_size(MAX_OPERATOR_MESSAGE_BYTES),
             operators_only.clone(),
         ))
         .add_service(health_service)

@@ -15,12 +15,17 @@ use muster_proto::v1::{
     OfferResponse, OperatorList, Outcome, OverviewRequest, OverviewResponse, PlanResponse,
     PushRequest, RefoundRequest, RestoreRequest, RevokeOperatorRequest, WatchRequest,
 };
+use muster_proto::v1::{
+    Chunk, GetSnapshotRequest, ListSnapshotsRequest, SaveSnapshotRequest, SaveSnapshotResponse,
+    SnapshotEntry, SnapshotList,
+};
 use muster_proto::{NodeName, Secret};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::access::Access;
 use super::views::{self, Stream};
-use super::{NO_SPEC, backups, invalid, teammates, transfer};
+use super::{NO_SPEC, backups, invalid, snapshots, teammates, transfer};
+use crate::archive::Archive;
 use crate::artifacts::Artifacts;
 use crate::control::{ApplyOptions, Control, Keys, State};
 use crate::history::Kind;
@@ -37,6 +42,7 @@ type Answer<T> = Result<Response<T>, Status>;
 pub struct OperatorService {
     pub control: Control,
     pub artifacts: Artifacts,
+    pub archive: Archive,
 }
 
 fn declined(declined: Declined) -> Status {
@@ -133,6 +139,7 @@ impl Operator for OperatorService {
     type WatchStream = Stream<v1::Status>;
     type LogsStream = Stream<LogLines>;
     type EventsStream = Stream<EventList>;
+    type GetSnapshotStream = transfer::Chunks;
 
     async fn apply(&self, request: Request<ApplyRequest>) -> Answer<ApplyResponse> {
         let (access, request) = self.authorise(Role::Admin, request)?;
@@ -291,6 +298,43 @@ impl Operator for OperatorService {
         let (access, request) = self.authorise(Role::Admin, request)?;
         let keys = self.keys(request.secrets.as_ref())?;
         backups::restore(&self.control, &access, keys, request)
+            .await
+            .map(Response::new)
+    }
+
+    async fn save_snapshot(
+        &self,
+        request: Request<SaveSnapshotRequest>,
+    ) -> Answer<SaveSnapshotResponse> {
+        let (access, _) = self.authorise(Role::Admin, request)?;
+        snapshots::save(&self.control, &self.archive, &access)
+            .await
+            .map(Response::new)
+    }
+
+    async fn list_snapshots(&self, request: Request<ListSnapshotsRequest>) -> Answer<SnapshotList> {
+        let (_, request) = self.authorise(Role::Viewer, request)?;
+        if request.as_last_read {
+            return Ok(Response::new(self.archive.known()));
+        }
+        snapshots::list(&self.control, &self.archive)
+            .await
+            .map(Response::new)
+    }
+
+    async fn get_snapshot(
+        &self,
+        request: Request<GetSnapshotRequest>,
+    ) -> Answer<Self::GetSnapshotStream> {
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        snapshots::get(&self.control, &self.archive, access, &request.name)
+            .await
+            .map(Response::new)
+    }
+
+    async fn push_snapshot(&self, request: Request<Streaming<Chunk>>) -> Answer<SnapshotEntry> {
+        let (access, chunks) = self.authorise(Role::Admin, request)?;
+        snapshots::push(&self.control, &self.archive, &access, chunks)
             .await
             .map(Response::new)
     }

@@ -10,12 +10,12 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
 
-use crate::artifacts::Artifacts;
+use crate::artifacts::{Artifacts, Transfer};
 use crate::control::Control;
 use crate::file_chunks::FileChunks;
 
 /// A peer that takes or sends nothing for this long loses its transfer. It can resume later.
-const STALL_LIMIT: Duration = Duration::from_secs(60);
+pub const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 pub type Chunks = ReceiverStream<Result<Chunk, Status>>;
 
@@ -111,15 +111,11 @@ pub async fn receive(
     Err(Status::unavailable("the file ended early"))
 }
 
-/// `caller` is the digest of the caller's key.
 pub async fn send(
     artifacts: Artifacts,
-    caller: Digest,
+    transfer: Transfer,
     request: FetchRequest,
 ) -> Result<Chunks, Status> {
-    let transfer = artifacts.begin_transfer(caller).ok_or_else(|| {
-        Status::resource_exhausted("this node has too many transfers; one of them must end first")
-    })?;
     let mut file = FileChunks::open(&artifacts.path(digest(&request.sha256)?), request.offset)
         .await
         .map_err(unreadable)?;

@@ -6,6 +6,7 @@
 mod election;
 mod mirror;
 mod runtime;
+mod snapshot_mirror;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -107,7 +108,7 @@ async fn serve(
     server.serve(control, control_loop, Some(fence)).await
 }
 
-/// Tells callers that this coordinator is not active, and keeps its release files up to date.
+/// Tells callers that this coordinator is not active, and keeps its release files and snapshots up to date.
 async fn stand_by(
     server: Arc<Server>,
     database: Arc<Postgres>,
@@ -130,6 +131,7 @@ async fn stand_by(
         ended = rpc::stand_by(listeners.rpc, &server.tls, inactive.clone()) => ended,
         ended = metrics => Ok(ended?),
         () = mirror::keep_in_sync(&database, &server.artifacts, inactive.clone()) => Ok(()),
+        () = snapshot_mirror::keep_in_sync(&database, &server.archive, inactive.clone()) => Ok(()),
         () = watchdog => Ok(()),
     }
 }

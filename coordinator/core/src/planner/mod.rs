@@ -28,6 +28,7 @@ mod records;
 mod replanning;
 pub(crate) mod restoration;
 mod rosters;
+mod snapshot_storage;
 pub(crate) mod snapshots;
 pub(crate) mod standing;
 mod view;

@@ -18,6 +18,7 @@ pub fn validate(spec: &Spec) -> Vec<Problem> {
     }
     super::validate_host::validate(spec, &mut problems);
     super::addons::validate(spec, &mut problems);
+    super::snapshots::validate_storage(spec, &mut problems);
     problems.extend(spec.artifacts.problems());
     if let Some(proxy) = &spec.network.proxy {
         check_proxy(proxy, &mut problems);

@@ -16,7 +16,7 @@ use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::{APPLIED, Fault, Record, SECRETS, StoreError, Trust, decode};
+use super::{APPLIED, CLUSTER, Fault, Record, SECRETS, StoreError, Trust, decode};
 use crate::sealing::SealingKey;
 pub use settings::{Password, Settings};
 pub use term::Term;
@@ -216,6 +216,12 @@ impl Session {
 
     pub async fn spec_and_secrets(&self) -> Result<(Trust, Stored), StoreError> {
         self.load(&format!("kind IN ('{APPLIED}', '{SECRETS}')"))
+            .await
+    }
+
+    /// The same, with the cluster's record.
+    pub async fn spec_secrets_and_cluster(&self) -> Result<(Trust, Stored), StoreError> {
+        self.load(&format!("kind IN ('{APPLIED}', '{SECRETS}', '{CLUSTER}')"))
             .await
     }
 
