@@ -9,6 +9,7 @@ mod balancing;
 mod crusoe;
 mod day_two;
 mod diagnosis;
+mod disasters;
 mod expect;
 mod faults;
 mod formation;

@@ -8,7 +8,7 @@ use muster_proto::Secret;
 use muster_proto::text::{printable, printable_line};
 use muster_proto::v1::{ApplyRequest, ApplyResponse, ChangeGroup, Impact, NodeNames, PlanResponse};
 
-use super::args::{ApplyArgs, Global, PlanArgs};
+use super::args::{ApplyArgs, Global, PlanArgs, SpecArgs};
 use super::inputs::{self, Purpose};
 use super::progress::Progress;
 use super::{confirm, offline, push};
@@ -42,7 +42,7 @@ pub fn first_request(checked: &Checked, client: &Client) -> anyhow::Result<Apply
 }
 
 /// Repeats a call while its errors are transient, for up to `limit`. The call must be safe to repeat.
-async fn retry_until<T>(
+pub async fn retry_until<T>(
     limit: Duration,
     progress: &mut Progress,
     call: impl AsyncFn() -> Result<T, ClientError>,
@@ -134,17 +134,7 @@ pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
     };
     let applied = send(&client, &request, args.timeout, &mut progress).await?;
     // The files go after the spec, so that the nodes prepare themselves meanwhile.
-    let folder = inputs::folder_of(&args.source.spec)
-        .join(checked.spec.artifacts.folder.as_deref().unwrap_or_default());
-    push::push(
-        &client,
-        &folder,
-        &checked.inputs.artifacts,
-        args.timeout,
-        &mut progress,
-    )
-    .await?;
-    progress.clear();
+    push_release_files(&client, &args.source, &checked, args.timeout, &mut progress).await?;
 
     let keys = printable(&applied.changed_keys.join(", "));
     let keys = if keys.is_empty() {
@@ -164,6 +154,38 @@ pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
             applied.generation, checked.spec.name
         ),
     )
+}
+
+/// Gives a new coordinator its first spec, in such a way that blank servers found no cluster.
+pub async fn for_restore(
+    global: &Global,
+    client: &Client,
+    source: &SpecArgs,
+    limit: Duration,
+) -> anyhow::Result<()> {
+    let checked = offline::read_spec(global, source, Purpose::Applying)?;
+    let request = ApplyRequest {
+        for_restore: true,
+        generation: Some(0),
+        ..first_request(&checked, client)?
+    };
+    let mut progress = Progress::new();
+    send(client, &request, limit, &mut progress).await?;
+    push_release_files(client, source, &checked, limit, &mut progress).await
+}
+
+async fn push_release_files(
+    client: &Client,
+    source: &SpecArgs,
+    checked: &Checked,
+    limit: Duration,
+    progress: &mut Progress,
+) -> anyhow::Result<()> {
+    let folder = inputs::folder_of(&source.spec)
+        .join(checked.spec.artifacts.folder.as_deref().unwrap_or_default());
+    push::push(client, &folder, &checked.inputs.artifacts, limit, progress).await?;
+    progress.clear();
+    Ok(())
 }
 
 async fn plan_if_disruptive(

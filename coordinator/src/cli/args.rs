@@ -443,12 +443,44 @@ pub struct NodeArgs {
 
 #[derive(Subcommand)]
 pub enum ClusterCommand {
+    /// Bring the cluster back from a snapshot, onto its servers or onto blank ones
+    Restore(ClusterRestoreArgs),
+    /// Make one surviving etcd member the cluster again, after the quorum was lost
+    Recover(ClusterRecoverArgs),
     /// Give up a cluster whose servers are all lost, so that a new, empty one is founded
     Refound {
         /// Confirm that the old cluster's data is given up
         #[arg(long)]
         yes: bool,
     },
+}
+
+#[derive(Args)]
+pub struct ClusterRestoreArgs {
+    /// A name from `muster snapshot list`, or a file from `muster snapshot get`
+    pub snapshot: String,
+    /// The spec is read only if the coordinator has none.
+    #[command(flatten)]
+    pub source: SpecArgs,
+    /// Confirm that every change since the snapshot is given up
+    #[arg(long)]
+    pub yes: bool,
+    /// How long to wait for the coordinator
+    #[arg(long, default_value = "30m", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct ClusterRecoverArgs {
+    /// The etcd node whose data is kept; `muster status` names the one with the newest
+    #[arg(long, value_name = "NODE")]
+    pub from: NodeName,
+    /// Confirm that every write which that node has not applied is given up
+    #[arg(long)]
+    pub yes: bool,
+    /// How long to wait for the coordinator
+    #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
 }
 
 fn machine(text: &str) -> Result<Machine, String> {

@@ -22,6 +22,7 @@ mod own_user_data;
 mod progress;
 mod push;
 mod remote;
+mod restoring;
 mod screen;
 mod serve;
 mod snapshots;
@@ -124,6 +125,12 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Wait(args) => block_on(wait::wait(&global, args)),
         Command::Kubeconfig => block_on(remote::kubeconfig(&global)),
         Command::Node(command) => block_on(remote::node(&global, command)),
+        Command::Cluster(ClusterCommand::Restore(args)) => {
+            block_on(restoring::restore(&global, args))
+        }
+        Command::Cluster(ClusterCommand::Recover(args)) => {
+            block_on(restoring::recover(&global, args))
+        }
         Command::Cluster(ClusterCommand::Refound { yes }) => {
             if !yes {
                 confirm(

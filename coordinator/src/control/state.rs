@@ -60,6 +60,7 @@ pub struct ApplyOptions {
     pub generation: Option<u64>,
     /// The nodes that the consent is limited to.
     pub shown: Option<BTreeSet<NodeName>>,
+    pub for_restore: bool,
 }
 
 /// One stream of one node, so that what a replaced stream still says is ignored.
@@ -186,6 +187,9 @@ impl State {
         }
         if !options.disrupt {
             planner.refuse_risks(&spec)?;
+        }
+        if options.for_restore {
+            planner.await_restore();
         }
         let applied = planner.apply(spec, inputs, options.found, now)?;
         if options.disrupt {

@@ -9,6 +9,7 @@ mod health;
 mod http2;
 mod listener;
 mod operator;
+mod restoring;
 mod silence;
 mod snapshot_transfer;
 mod snapshots;

@@ -13,7 +13,8 @@ use muster_proto::v1::{
     BackupRequest, EventList, ExplainRequest, Explanation, HistoryRequest, KubeconfigRequest,
     KubeconfigResponse, ListOperatorsRequest, LogLines, NodeNames, NodeRequest, OfferRequest,
     OfferResponse, OperatorList, Outcome, OverviewRequest, OverviewResponse, PlanResponse,
-    PushRequest, RefoundRequest, RestoreRequest, RevokeOperatorRequest, WatchRequest,
+    PushRequest, RefoundRequest, RestoreClusterRequest, RestoreClusterResponse, RestoreRequest,
+    RevokeOperatorRequest, WatchRequest,
 };
 use muster_proto::v1::{
     Chunk, GetSnapshotRequest, ListSnapshotsRequest, SaveSnapshotRequest, SaveSnapshotResponse,
@@ -24,7 +25,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::access::Access;
 use super::views::{self, Stream};
-use super::{NO_SPEC, backups, invalid, snapshots, teammates, transfer};
+use super::{NO_SPEC, backups, invalid, restoring, snapshots, teammates, transfer};
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
 use crate::control::{ApplyOptions, Control, Keys, State};
@@ -151,6 +152,7 @@ impl Operator for OperatorService {
             generation,
             secrets_sha256,
             shown,
+            for_restore,
             ..
         } = request;
         let own_sha256 = keys.secrets.digest().map_err(invalid)?.to_string();
@@ -163,6 +165,7 @@ impl Operator for OperatorService {
             disrupt,
             generation,
             shown,
+            for_restore,
         };
         let applied = self
             .control
@@ -285,6 +288,16 @@ impl Operator for OperatorService {
         let (access, _) = self.authorise(Role::Admin, request)?;
         self.act(&access, Kind::Refound, None, |planner, _| planner.refound())
             .await
+    }
+
+    async fn restore_cluster(
+        &self,
+        request: Request<RestoreClusterRequest>,
+    ) -> Answer<RestoreClusterResponse> {
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        restoring::restore_cluster(&self.control, &self.archive, &access, request)
+            .await
+            .map(Response::new)
     }
 
     async fn backup(&self, request: Request<BackupRequest>) -> Answer<BackupFile> {
