@@ -196,7 +196,10 @@ fn check_survivor(cx: &Context, name: &NodeName, now: Time) -> Result<ClusterCa,
 
     let has_quorum =
         |node: &EnrolledNode| cx.has_cluster_data(*node) && health::etcd_is_healthy(cx, *node, now);
-    if let Some(healthy) = cx.with_role(Role::Etcd).find(has_quorum) {
+    // A restore that cannot finish may have a healthy etcd, and this is the way back from it.
+    if cx.restorations.under_way().is_none()
+        && let Some(healthy) = cx.with_role(Role::Etcd).find(has_quorum)
+    {
         return Err(Declined(format!(
             "etcd on {} has a quorum, so there is nothing to recover; `muster node remove` takes a dead member out",
             healthy.name
