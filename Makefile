@@ -53,7 +53,7 @@ audit:
 reference:
 	MUSTER_UPDATE_REFERENCE=1 $(CARGO) test --workspace --locked --test e2e reference::
 
-## The page in Chromium and its types, the metrics under promtool, grpcurl, and standbys on PostgreSQL.
+## The page in Chromium and its types, the metrics under promtool, grpcurl, standbys on PostgreSQL, and snapshots in SeaweedFS.
 interop:
 	tools=$$(tests/tools) && export PATH="$$PATH:$$tools/bin" && CONDA_PREFIX=$$tools/typescript tsc --project coordinator/page \
 		&& $(CARGO) test --workspace --locked --test interop -- --show-output
@@ -85,7 +85,7 @@ terraform: $(BUILD_PROGRAMS)
 	MUSTER_BIN_DIR=$(PROGRAMS) tests/terraform/quick
 	MUSTER_BIN_DIR=$(PROGRAMS) $(SUDO) tests/terraform/lab
 
-## Each target beside its baseline, in about 30 minutes. `make bench ONLY=fleet` runs one of start, transfer, fleet and cluster.
+## Each target beside its baseline, in about 30 minutes. `make bench ONLY=fleet` runs one of start, transfer, snapshot, fleet and cluster.
 bench: dist
 	$(SUDO) tests/lab/lab build
 	tools=$$(tests/bench/tools) && MUSTER_BENCH_TOOLS=$$tools MUSTER_BIN_DIR=$(CURDIR)/dist $(CARGO) bench --package muster-tests --bench targets --locked \

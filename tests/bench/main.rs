@@ -7,14 +7,16 @@ mod figures;
 mod fleet;
 mod formation;
 mod scale;
+mod snapshot;
 mod start;
 mod transfer;
 
 use std::path::PathBuf;
 
-const PARTS: [(&str, fn()); 4] = [
+const PARTS: [(&str, fn()); 5] = [
     ("start", start::measure),
     ("transfer", transfer::measure),
+    ("snapshot", snapshot::measure),
     ("fleet", scale::measure),
     ("cluster", formation::measure),
 ];

@@ -21,6 +21,7 @@ mod node_scripts;
 mod reference;
 mod scripts;
 mod secrets;
+mod snapshots;
 mod teammates;
 mod templates;
 mod trust;

@@ -1,9 +1,11 @@
-//! The real programs on loopback, with other people's: Chromium, promtool and grpcurl. Run these with `make interop`.
+//! The real programs on loopback, with other people's: Chromium, promtool, grpcurl, PostgreSQL and
+//! SeaweedFS. Run these with `make interop`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is the failure")]
 
 mod monitoring;
 mod page;
+mod snapshots;
 mod standby;
 
 use muster_tests::hardware::{active_ports, set_port};

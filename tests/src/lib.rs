@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "test support: a panic is the failure")]
 
 pub mod browser;
+pub mod etcd_server;
 pub mod example;
 pub mod hardware;
 pub mod lab;
@@ -10,6 +11,7 @@ pub mod loopback;
 pub mod postgres;
 pub mod programs;
 pub mod release;
+pub mod s3;
 pub mod web;
 
 use std::time::{Duration, Instant};
