@@ -4,7 +4,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from standin import checks, config, controllers, host
+from standin import checks, config, controllers, files, host, reset, snapshots
 from standin.log import Fatal
 from standin.memory import Memory
 
@@ -21,8 +21,43 @@ class Starting(unittest.TestCase):
     def test_a_cluster_reset_is_refused_until_a_flag_empties_the_server(self) -> None:
         with self.assertRaisesRegex(Fatal, "server URL is set"):
             checks.check(self.load("https://lb:9345", "--cluster-reset"))
-        with self.assertRaisesRegex(Fatal, "cluster-reset is not imitated"):
-            checks.check(self.load("https://lb:9345", "--cluster-reset", "--server="))
+        checks.check(self.load("https://lb:9345", "--cluster-reset", "--server="))
+
+    def test_the_flag_of_an_earlier_reset_stops_a_reset_but_no_restore(self) -> None:
+        resetting = self.load("", "--cluster-reset")
+        reset.check(resetting)
+        files.write(reset.flag(resetting), "")
+        with self.assertRaisesRegex(Fatal, "previously reset"):
+            reset.check(resetting)
+        restore = f"--cluster-reset-restore-path={self.folder}/config.yaml"
+        reset.check(self.load("", "--cluster-reset", restore, "--token=secret"))
+
+    def test_a_restore_needs_a_reset_a_token_and_a_local_file(self) -> None:
+        restore = f"--cluster-reset-restore-path={self.folder}/missing"
+        with self.assertRaisesRegex(Fatal, "--cluster-reset required"):
+            checks.check(self.load("", restore))
+        for flags, refusal in (
+            ([], "please pass --token"),
+            (["--token=secret", "--etcd-s3"], "looked for in S3"),
+            (["--token=secret"], "snapshot path does not exist"),
+        ):
+            with self.subTest(refusal), self.assertRaisesRegex(Fatal, refusal):
+                reset.check(self.load("", "--cluster-reset", restore, *flags))
+
+    def test_a_snapshot_takes_the_servers_options_unless_their_own_names_undo_them(self) -> None:
+        path = self.folder / "config.yaml"
+        path.write_text("etcd-s3: true\netcd-snapshot-compress: true\n")
+
+        def request(*flags: str) -> tuple[bool, bool]:
+            loaded = config.load("k3s", "etcd-snapshot", ["--config", str(path), *flags], {})
+            asked = snapshots.request_of(loaded)
+            return asked["s3"], asked["compress"]
+
+        self.assertEqual(request(), (True, True))
+        undone = request("--etcd-s3=false", "--etcd-snapshot-compress=false")
+        self.assertEqual(undone, (False, False))
+        with self.assertRaisesRegex(Fatal, "two forms of the same flag"):
+            request("--s3=false")
 
     def test_servers_are_remembered_only_under_the_same_server_url(self) -> None:
         Memory(self.load("https://a:9345")).keep(["10.0.0.1:9345", "[fd00::2]:9345"])

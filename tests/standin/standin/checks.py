@@ -25,7 +25,7 @@ _CIS_SYSCTLS = {
 }
 # These would change what a test sees, so ignoring them would mislead.
 _NOT_IMITATED = "datastore-endpoint supervisor-port apiserver-port vpn-auth vpn-auth-file"
-_NOT_IMITATED_SWITCHES = "cluster-reset rootless docker node-name-from-cloud-provider-metadata"
+_NOT_IMITATED_SWITCHES = "rootless docker node-name-from-cloud-provider-metadata"
 # A type for a scalar, a list of one shape, or a mapping of shapes in which "*" is any key.
 _REGISTRIES = {
     "mirrors": {"*": {"endpoint": [str], "rewrite": {"*": str}}},
@@ -69,6 +69,8 @@ def _check_roles(config: Config) -> None:
         raise Fatal("invalid flag use; cannot use --disable-apiserver with --datastore-endpoint")
     if config.on("cluster-reset") and config.text("server"):
         raise Fatal("cluster-reset is refused while a server URL is set")
+    if config.text("cluster-reset-restore-path") and not config.on("cluster-reset"):
+        raise Fatal("invalid flag use; --cluster-reset required with --cluster-reset-restore-path")
     if config.on("disable-agent") and config.is_rke2:
         raise Fatal("standin: without a kubelet, RKE2 would never start its static pods")
 

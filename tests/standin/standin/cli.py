@@ -32,6 +32,10 @@ def main(program: str, version: str) -> None:
                 from . import bootstrap_tokens
 
                 bootstrap_tokens.run(program, action, rest)
+            case ["etcd-snapshot", "save", *flags]:
+                from . import snapshots
+
+                snapshots.run(program, flags)
             case [tool, *rest] if tool in _TOOLS and program == "k3s":
                 _run_tool(tool, rest)
             case _:
@@ -50,7 +54,7 @@ def _run_tool(tool: str, arguments: list[str]) -> None:
 def _run_node(program: str, version: str, role: str, flags: list[str]) -> None:
     if not Path("/var/lib/lab/layers").is_dir():
         raise log.Fatal("standin: this program changes its machine, so it runs only in a lab's")
-    from . import agent, checks, config, host, server
+    from . import agent, checks, config, host, reset, server
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: os._exit(0))
@@ -58,6 +62,9 @@ def _run_node(program: str, version: str, role: str, flags: list[str]) -> None:
     settings = config.load(program, role, flags, os.environ)
     checks.check(settings)
     log.info(f"Starting {program} {role} {version}")
+    if settings.on("cluster-reset"):
+        reset.run(settings, version)
+        return
     (server.run if role == "server" else agent.run)(settings, version)
     while True:
         signal.pause()

@@ -89,6 +89,13 @@ class Component:
             self._child.kill()
         self._end_survivor()
 
+    def finish(self) -> None:
+        """Like `stop`, but lets the program end by itself."""
+        self._stopped.set()
+        if self._child:
+            self._child.terminate()
+            self._child.wait()
+
     def _run(self, command: list[str], fingerprint: str) -> str:
         environment = {key: value for key, value in os.environ.items() if key != "NOTIFY_SOCKET"}
         tether = [] if self._outlives else ["setpriv", "--pdeathsig", "KILL"]

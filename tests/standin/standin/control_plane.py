@@ -62,6 +62,8 @@ class ControlPlane:
             "service-cluster-ip-range": addresses.joined(self._networks.services),
             "service-node-port-range": config.text("service-node-port-range", "30000-32767"),
         }
+        if vault.encryption_config.exists():
+            flags["encryption-provider-config"] = vault.encryption_config
         if any("authentication-config=" in item for item in config.items("kube-apiserver-arg")):
             del flags["anonymous-auth"]
         self._start("apiserver", flags)

@@ -25,6 +25,7 @@ class Start(Enum):
     FOUND = "initializing"
     JOIN = "not yet initialized"
     RESUME = "bootstrap already complete and initialized"
+    RESET = "being reset"
     BORROW = "disabled on this node"
     LONE = "not in use; this server stands alone on SQLite"
 
@@ -79,6 +80,8 @@ class Datastore:
             (self._sqlite / "member").rename(self._folder / "member")
             self._sqlite.rename(f"{self._sqlite}.migrated")
         self._launch(peers, on_removal)
+        if self.start is Start.RESET:
+            retry("Waiting for etcd to have one member", self._take_only_member)
         retry("Failed to test etcd connection", self._check_voter)
         log.info("ETCD server is now running")
         if self.is_member:
@@ -87,6 +90,17 @@ class Datastore:
 
     def stop(self) -> None:
         self._process.stop()
+
+    def finish(self) -> None:
+        """Stops etcd, and gives it the time to write all that it has applied to its database."""
+        self._process.finish()
+
+    def _take_only_member(self) -> None:
+        members = self.etcd.members()
+        if len(members) > 1:
+            raise Failure("etcd still has more than one member")
+        if members[0].peer_url != self._peer_url:
+            self.etcd.move(members[0], self._peer_url)
 
     def _members_at(self, sponsor: https.Client) -> list[Member]:
         answer = sponsor.json(f"/v1-{self._config.program}/standin-members")
@@ -144,6 +158,8 @@ class Datastore:
                 on_removal()
 
         flags = component_flags(self._flags(), self._config.items("etcd-arg"))
+        if self.start is Start.RESET:
+            flags.append("--force-new-cluster")
         cluster = ",".join(f"{name}={url}" for name, url in peers.items())
         state = "existing" if self.start is Start.JOIN else "new"
         self._process.start(

@@ -74,9 +74,26 @@ class Etcd:
     def remove(self, member: Member) -> None:
         self._writes.text("/v3/cluster/member/remove", "POST", {"ID": str(member.id)})
 
+    def move(self, member: Member, peer_url: str) -> None:
+        request = {"ID": str(member.id), "peerURLs": [peer_url]}
+        self._writes.text("/v3/cluster/member/update", "POST", request)
+
+    def read(self, folder: str) -> dict[str, bytes]:
+        """This member's own copy of the keys under `folder`, which ends with a slash."""
+        bounds = {"key": _encode(folder.encode()), "range_end": _encode(f"{folder[:-1]}0".encode())}
+        answer = self._reads.json("/v3/kv/range", "POST", {**bounds, "serializable": True})
+        return {
+            base64.b64decode(entry["key"]).decode(): base64.b64decode(entry.get("value", ""))
+            for entry in answer.get("kvs", [])
+        }
+
+    def write(self, key: str, value: bytes) -> None:
+        request = {"key": _encode(key.encode()), "value": _encode(value)}
+        self._writes.text("/v3/kv/put", "POST", request)
+
     def api_addresses(self) -> list[str]:
-        bounds = {"key": _API_LEASES, "range_end": _API_LEASES[:-1] + "0"}
-        request = {name: base64.b64encode(key.encode()).decode() for name, key in bounds.items()}
-        answer = self._reads.json("/v3/kv/range", "POST", {**request, "serializable": True})
-        keys = [base64.b64decode(entry["key"]).decode() for entry in answer.get("kvs", [])]
-        return [key.removeprefix(_API_LEASES) for key in keys]
+        return [key.removeprefix(_API_LEASES) for key in self.read(_API_LEASES)]
+
+
+def _encode(content: bytes) -> str:
+    return base64.b64encode(content).decode()

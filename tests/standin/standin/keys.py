@@ -84,7 +84,20 @@ _K3S_SERVER = _table(
     numbers="https-listen-port supervisor-port apiserver-port advertise-port",
 )
 
+# The config files reach `etcd-snapshot` too, so its options also have the names of the server's.
+SNAPSHOT_ALIASES = {
+    "dir": "etcd-snapshot-dir",
+    "snapshot-compress": "etcd-snapshot-compress",
+    "s3": "etcd-s3",
+}
+_SNAPSHOT = _table(
+    text="config log node-name data-dir etcd-server etcd-token name dir etcd-snapshot-dir",
+    switches="debug alsologtostderr snapshot-compress etcd-snapshot-compress s3 etcd-s3",
+)
+
 ACCEPTED = {
+    ("rke2", "etcd-snapshot"): _SNAPSHOT,
+    ("k3s", "etcd-snapshot"): _SNAPSHOT,
     ("rke2", "agent"): _EVERY_NODE | _RKE2_NODE,
     ("rke2", "server"): _EVERY_NODE | _RKE2_NODE | _EVERY_SERVER | _RKE2_SERVER,
     ("k3s", "agent"): _EVERY_NODE | _K3S_NODE | _table(switches="disable-apiserver-lb"),

@@ -44,7 +44,7 @@ class Listener:
         self._answer = answer
         self._api_port = api_port
         self._own_paths = re.compile(
-            rf"[A-Z]+ /(ping|cacerts|db/info|v1-{config.program}/\S+?)(\?\S*)? HTTP/".encode()
+            rf"[A-Z]+ /(ping|cacerts|db/\w+|v1-{config.program}/\S+?)(\?\S*)? HTTP/".encode()
         )
         self._disguises: dict[pki.Subject | None, ssl.SSLContext] = {}
         self._lock = threading.Lock()

@@ -4,7 +4,20 @@ import contextlib
 import shutil
 from pathlib import Path
 
-from . import addresses, admission, datastore, files, host, https, joining, kube, log, manifests
+from . import (
+    addresses,
+    admission,
+    bootstrap_data,
+    datastore,
+    files,
+    host,
+    https,
+    joining,
+    kube,
+    log,
+    manifests,
+    reset,
+)
 from .addresses import Networks
 from .config import Config
 from .control_plane import ControlPlane
@@ -14,7 +27,7 @@ from .listener import Listener
 from .memory import Memory
 from .node import Node
 from .relay import Balancer, connect
-from .supervisor import Supervisor
+from .supervisor import Supervisor, password_secret
 from .tasks import repeat, retry, spawn
 from .vault import Vault
 
@@ -27,6 +40,8 @@ def run(config: Config, version: str) -> None:
     vault = Vault(config)
     start = datastore.choose(config)
     log.info(f"Managed etcd cluster {start.value}")
+    was_reset = reset.flag(config).exists()
+    reset.flag(config).unlink(missing_ok=True)
 
     token = admission.server_token(config, vault, start)
     agent_token = admission.agent_token(config, token)
@@ -61,7 +76,11 @@ def run(config: Config, version: str) -> None:
     files.write(kubeconfig, kube.kubeconfig(direct_url, vault.server_ca.crt, vault.supervisor))
 
     def enrol() -> None:
-        address = _first_listening(remembered, config.supervisor_port) or local
+        address = _first_listening(remembered, config.supervisor_port)
+        # Upstream would ask `server:` for these certificates, and its etcd is a pod.
+        if not address and config.is_rke2 and not has_api and config.text("server"):
+            joining.trust(config.text("server"), agent_token)
+        address = address or local
         trusted = joining.Trusted(addresses.url(address, config.supervisor_port), ca_pem)
         node.enrol(trusted.log_in(agent_token, "node"))
 
@@ -76,10 +95,17 @@ def run(config: Config, version: str) -> None:
         spawn(lambda: node.run(api_url, cluster))
 
     store.run(sponsor, on_removal=plane.stop if config.is_rke2 else lambda: None)
+    if store.is_member:
+        waiting = "Waiting to reconcile the bootstrap data"
+        retry(waiting, lambda: bootstrap_data.reconcile(store.etcd, vault, token.secret))
     plane.start_api(store.etcd.url)
     if not has_api:
         host.notify_ready(config)
     retry("Waiting for API server to become available", lambda: api.text("/readyz"))
+    if was_reset:
+        # The snapshot may have the password of an earlier machine of this name.
+        secret = f"{kube.SECRETS}/{password_secret(config.program, node.name)}"
+        retry("Waiting to delete a password", lambda: kube.tolerate(404, api, secret, "DELETE"))
     plane.start_controllers(kubeconfig)
     is_cloud = cluster["disable-cloud-controller"] == "false"
     controllers = Controllers(config, api, store, node.name, is_cloud, stop_static_pods)

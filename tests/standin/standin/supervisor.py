@@ -6,7 +6,7 @@ import threading
 from datetime import UTC, datetime
 from typing import Any
 
-from . import addresses, https, kube, log, pki, tokens
+from . import addresses, https, kube, log, pki, snapshots, tokens
 from .config import Config
 from .datastore import Datastore, Start
 from .listener import Request
@@ -60,6 +60,10 @@ class Supervisor:
             if not request.is_local:
                 self._require("server", request)
             return self._members()
+        if route == snapshots.ROUTE and self._datastore.is_member:
+            self._require("server", request)
+            asked = json.loads(request.body)
+            return snapshots.save(self._config, self._vault, self._node_name, asked)
         if route in ("server-bootstrap", "standin-members"):
             self._require("server", request)
             if self._datastore.start is Start.LONE:

@@ -1,5 +1,9 @@
 """A server's `tls` folder and token files: what all servers share, and what each signs itself."""
 
+import base64
+import json
+import os
+
 from . import files, pki, tokens
 from .config import Config
 from .pki import Pair, Subject
@@ -9,7 +13,7 @@ class Vault:
     def __init__(self, config: Config) -> None:
         self._program = config.program
         self._server = config.data / "server"
-        self._tls = tls = self._server / "tls"
+        tls = self._server / "tls"
         self.server_ca = Pair(tls / "server-ca")
         self.client_ca = Pair(tls / "client-ca")
         self.header_ca = Pair(tls / "request-header-ca")
@@ -25,6 +29,8 @@ class Vault:
         self.etcd_serving = Pair(tls / "etcd/server-client")
         self.etcd_peer = Pair(tls / "etcd/peer-server-client")
         self.token_file = self._server / "token"
+        self.encryption_config = self._server / "cred/encryption-config.json"
+        self._encrypts_secrets = config.is_rke2 or config.on("secrets-encryption")
         self._authorities = {
             "etcd-peer-ca": self.peer_ca,
             "etcd-server-ca": self.etcd_ca,
@@ -35,17 +41,21 @@ class Vault:
 
     def create_missing(self) -> None:
         pki.private_key(self.service_key)
+        if self._encrypts_secrets:
+            files.read_or_create(self.encryption_config, _new_encryption_config())
         for title, authority in self._authorities.items():
             pki.ensure_authority(authority, title)
 
     def export_shared(self) -> dict[str, str]:
         paths = [self.service_key]
         paths += [path for pair in self._authorities.values() for path in (pair.key, pair.crt)]
-        return {str(path.relative_to(self._tls)): path.read_text() for path in paths}
+        if self.encryption_config.exists():
+            paths.append(self.encryption_config)
+        return {str(path.relative_to(self._server)): path.read_text() for path in paths}
 
     def import_shared(self, shared: dict[str, str]) -> None:
         for name, content in shared.items():
-            files.write(self._tls / name, content)
+            files.write(self._server / name, content)
 
     def issue_own(self, api_names: list[str], etcd_names: list[str]) -> None:
         masters = ["system:masters"]
@@ -79,3 +89,15 @@ class Vault:
             files.link(agent_file, self.token_file)
         else:
             files.write(agent_file, tokens.secure(ca_pem, f"node:{agent_password}") + "\n")
+
+
+def _new_encryption_config() -> str:
+    key = {"name": "aescbckey", "secret": base64.b64encode(os.urandom(32)).decode()}
+    providers = [{"aescbc": {"keys": [key]}}, {"identity": {}}]
+    return json.dumps(
+        {
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "EncryptionConfiguration",
+            "resources": [{"resources": ["secrets"], "providers": providers}],
+        }
+    )
