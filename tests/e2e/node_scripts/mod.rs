@@ -8,6 +8,7 @@ mod kubeadm_restore;
 mod kubeadm_snapshot;
 mod kubectl;
 mod rancher;
+mod rancher_etcd;
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -22,7 +23,7 @@ const RECORDS: &str = "#!/bin/sh\necho \"${0##*/} $*\" >>calls\n";
 
 /// The only real programs that a script finds.
 const TOOLS: &str = "awk base64 basename cat chmod cp date grep ln ls mkdir mktemp mv readlink rm \
-                     sed seq sort touch tr uname xargs";
+                     sed seq sha256sum sort tail tee touch tr uname wc xargs";
 /// Paths under these are moved into the temporary folder.
 const SYSTEM_FOLDERS: [&str; 7] = [
     "/etc/", "/lib/", "/proc/", "/run/", "/sys/", "/usr/", "/var/",

@@ -1,0 +1,49 @@
+//! Has a server save its etcd, and uploads that with the keys that a restore needs.
+
+use muster_proto::v1::{Step, UploadFile};
+
+use super::{Rancher, install};
+use crate::distro::Place;
+use crate::model::Snapshot;
+use crate::render::step::{self, StepExt};
+
+/// The server token's password and a newline. It unlocks the copy of the cluster's CAs and keys
+/// that the distro keeps in etcd.
+const TOKEN_FILE: &str = "token";
+/// The CA by which muster knows the cluster, under the server's folder. The key comes first, so that
+/// a server that has the certificate has both.
+pub const SERVER_CA_FILES: [&str; 2] = ["tls/server-ca.key", "tls/server-ca.crt"];
+const SAVE_SECONDS: u32 = 15 * 60;
+
+pub fn steps(distro: Rancher, place: Place, ticket: &str) -> Vec<Step> {
+    let program = install::program(distro, place);
+    let data = distro.data(place);
+    let database = format!("{data}/muster-snapshot/{ticket}.db");
+    let token = format!("{data}/muster-snapshot/{ticket}.token");
+
+    let required = |name: &str, path: &str| UploadFile {
+        name: name.to_owned(),
+        path: path.to_owned(),
+        optional: false,
+    };
+    let mut files = vec![
+        required(Snapshot::ETCD_FILE, &database),
+        required(TOKEN_FILE, &token),
+        UploadFile {
+            name: Snapshot::ENCRYPTION_FILE.to_owned(),
+            path: format!("{data}/server/cred/encryption-config.json"),
+            optional: true,
+        },
+    ];
+    files.extend(SERVER_CA_FILES.map(|name| required(name, &format!("{data}/server/{name}"))));
+
+    let script = include_str!("../../../scripts/rancher-snapshot.sh");
+    let arguments = [&*program, &data, &database, &token];
+    vec![
+        // The script fills these. As transient files, they are deleted however the task ends.
+        step::file(&database, "", 0o600).transient(),
+        step::file(&token, "", 0o600).transient(),
+        step::script("save-etcd", script, &arguments, SAVE_SECONDS),
+        step::upload(ticket, files),
+    ]
+}
