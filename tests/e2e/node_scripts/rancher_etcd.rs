@@ -63,8 +63,7 @@ fn a_snapshot_fails_without_room_or_without_a_whole_file_whatever_the_program_sa
 #[test]
 fn only_the_etcd_that_has_the_database_open_is_stopped_and_is_killed_if_it_must_be() {
     let stopped_by = |signal: &str| {
-        let kill =
-            format!("#!/bin/sh\necho \"$*\" >>calls\n[ $2 != {signal} ] || rm -r proc/$3\n");
+        let kill = format!("#!/bin/sh\necho \"$*\" >>calls\n[ $2 != {signal} ] || rm -r proc/$3\n");
         let folder = Folder::with(&[("bin/stand-in-kill", &kill), (DATABASE, ""), ("other", "")]);
         for (id, open_file) in [(10, DATABASE), (11, "other")] {
             folder.add_process(id, 1, &["etcd"]);

@@ -23,7 +23,7 @@ use muster_proto::{Digest, Host, NodeName};
 
 use crate::model::{
     ClusterCa, Epoch, EtcdMember, Inputs, Intent, JoinSecrets, KubeNode, Kubelet, Membership,
-    Probes, Reason, TaskRecord,
+    Probes, Reason, Snapshot, TaskRecord,
 };
 use crate::render::artifacts::Architecture;
 use crate::render::haproxy::Listener;
@@ -168,6 +168,17 @@ pub trait Lifecycle {
     /// The steps with which a healthy etcd member saves a snapshot, and uploads it with this ticket.
     /// They may be killed at any time, and must leave no file behind however they end.
     fn snapshot(&self, target: &Target, ticket: &str) -> Vec<Step>;
+    /// `Err` says why servers with these secrets could not use the snapshot. It follows the words
+    /// "the snapshot NAME".
+    fn can_restore(
+        &self,
+        _: &Spec,
+        _: &Inputs,
+        _: &JoinSecrets,
+        _: &Snapshot,
+    ) -> Result<(), String> {
+        Ok(())
+    }
     /// How a control-plane node reaches the API as an admin.
     fn api(&self, target: &Target) -> Api;
     fn etcd_members(&self, probes: Probes) -> Option<Vec<EtcdMember>>;

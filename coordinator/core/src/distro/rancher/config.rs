@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use super::keys::{self, Audience};
 use super::observe::{self, FOUNDER, PART_FILE};
 use super::{Rancher, token};
-use crate::distro::{Place, Target, comma_separated, ipv6_node_mask, kubelet_labels, unmarked};
-use crate::model::Reason;
+use crate::distro::{
+    Place, Target, comma_separated, ipv6_node_mask, kubelet_labels, stage, unmarked,
+};
+use crate::model::{DiskEpoch, Reason};
 use crate::render::settings;
 use crate::render::step::{self, StepExt};
 use crate::spec::{Role, Settings, Spec};
@@ -41,11 +43,7 @@ pub fn steps(distro: Rancher, target: &Target) -> Result<Vec<Step>, Reason> {
     })?
     .expose();
     steps.extend([
-        step::file(
-            &distro.etc("config.yaml.d/40-muster-join.yaml"),
-            join_config(distro, target),
-            0o600,
-        ),
+        join_file(distro, target, peer(target)),
         step::file(
             &distro.etc("config.yaml.d/50-muster.yaml"),
             filled_in(target)?,
@@ -174,10 +172,32 @@ fn peer(target: &Target) -> Option<Host> {
     if member && pool.has(Role::Etcd) && !observe::has_lost_etcd_data(probes) {
         return Some(Host::Ip(target.address));
     }
+    if matches!(stage::epoch(probes), Some(DiskEpoch::Restoring(_))) {
+        return Some(Host::Ip(target.address));
+    }
     target.etcd_peer.map(Host::Ip)
 }
 
-fn join_config(distro: Rancher, target: &Target) -> Text {
+/// The join file that the plan has for a server that begins an epoch. Its task cannot count on the
+/// plan to have written it: with split roles, the file may still name a server that is gone.
+pub fn join_file_of_first_member(distro: Rancher, target: &Target) -> Step {
+    let is_own_peer = has_split_roles(target.place.spec);
+    join_file(
+        distro,
+        target,
+        is_own_peer.then_some(Host::Ip(target.address)),
+    )
+}
+
+fn join_file(distro: Rancher, target: &Target, peer: Option<Host>) -> Step {
+    step::file(
+        &distro.etc("config.yaml.d/40-muster-join.yaml"),
+        join_config(distro, target, peer),
+        0o600,
+    )
+}
+
+fn join_config(distro: Rancher, target: &Target, peer: Option<Host>) -> Text {
     let Place { spec, pool, .. } = target.place;
     let (for_servers, for_workers) = token::passwords(target);
     let mut config = match (
@@ -190,7 +210,6 @@ fn join_config(distro: Rancher, target: &Target) -> Text {
         }
         _ => json!({"token": token::for_joining(target.ca, "node", &for_workers)}),
     };
-    let peer = peer(target);
     let port = spec
         .kubernetes
         .join

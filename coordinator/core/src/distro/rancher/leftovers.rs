@@ -77,25 +77,34 @@ pub fn stop_pods(distro: Rancher, place: Place) -> Vec<Step> {
 
 /// The pods must have been stopped.
 pub fn set_aside(distro: Rancher, place: Place, task: &str) -> Vec<Step> {
+    let mut steps = Vec::new();
+    // RKE2's own script for ending pods has cleared the interfaces and rules.
+    if distro == Rancher::K3s {
+        let script = include_str!("../../../scripts/k3s-clear-network.sh");
+        steps.push(step::script("clear-network", script, &[], DISK_SECONDS));
+    }
+    steps.push(move_data(distro, place, task).once());
+    steps
+}
+
+/// The same for a task that may run again under its id, and whose node has had no pod network.
+pub fn set_aside_repeatably(distro: Rancher, place: Place, task: &str) -> [Step; 2] {
+    let make_way = r#"[ ! -e "$1" ] || mv "$1" "$(mktemp -d "$1-XXXXXX")/""#;
+    [
+        step::script("make-way", make_way, &[&aside_dir(task)], DISK_SECONDS),
+        move_data(distro, place, task),
+    ]
+}
+
+fn move_data(distro: Rancher, place: Place, task: &str) -> Step {
     let data = distro.data(place);
     let aside = aside_dir(task);
     let mut arguments = vec![data.as_str(), aside.as_str()];
     arguments.extend(STATE_OF_PODS);
-
-    let mut steps = Vec::new();
-    match distro {
-        // Its own script for ending pods has cleared the interfaces and rules.
-        Rancher::Rke2 => {
-            if !keys::words_of(&place.spec.kubernetes.config, "cni").contains(&"none") {
-                arguments.extend(RKE2_PLUGIN_CONFIGS);
-            }
-        }
-        Rancher::K3s => {
-            let script = include_str!("../../../scripts/k3s-clear-network.sh");
-            steps.push(step::script("clear-network", script, &[], DISK_SECONDS));
-        }
+    let plugins = keys::words_of(&place.spec.kubernetes.config, "cni");
+    if distro == Rancher::Rke2 && !plugins.contains(&"none") {
+        arguments.extend(RKE2_PLUGIN_CONFIGS);
     }
     let script = include_str!("../../../scripts/rancher-set-aside.sh");
-    steps.push(step::script("set-aside", script, &arguments, DISK_SECONDS).once());
-    steps
+    step::script("set-aside", script, &arguments, DISK_SECONDS)
 }

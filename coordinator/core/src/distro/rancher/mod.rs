@@ -13,6 +13,8 @@ mod leftovers;
 mod observe;
 mod pitfalls;
 mod registries;
+mod restore;
+mod snapshot;
 mod taints;
 mod tasks;
 mod token;
@@ -25,7 +27,8 @@ use muster_proto::{Digest, NodeName};
 use super::api::{self, Api};
 use super::{Distro, Lifecycle, NODES_PROBE, Place, Target, Watch};
 use crate::model::{
-    EtcdMember, Inputs, Intent, KubeNode, Kubelet, Membership, Probes, Reason, TaskRecord,
+    EtcdMember, Inputs, Intent, JoinSecrets, KubeNode, Kubelet, Membership, Probes, Reason,
+    Snapshot, TaskRecord,
 };
 use crate::render::API_PORT;
 use crate::render::artifacts::Architecture;
@@ -218,8 +221,18 @@ impl Lifecycle for Rancher {
         tasks::interruption(intent)
     }
 
-    fn snapshot(&self, _: &Target, _: &str) -> Vec<Step> {
-        Vec::new()
+    fn snapshot(&self, target: &Target, ticket: &str) -> Vec<Step> {
+        snapshot::steps(*self, target.place, ticket)
+    }
+
+    fn can_restore(
+        &self,
+        spec: &Spec,
+        inputs: &Inputs,
+        secrets: &JoinSecrets,
+        snapshot: &Snapshot,
+    ) -> Result<(), String> {
+        snapshot::check_token(snapshot, &token::server_password(spec, inputs, secrets))
     }
 
     fn api(&self, target: &Target) -> Api {

@@ -32,11 +32,18 @@ impl NewEpoch<'_> {
 
         // These find something only after a try that was cut short.
         let mut reset = leftovers::stop_pods(self.distro, place);
-        reset.extend(leftovers::set_aside(self.distro, place, task));
+        reset.extend(leftovers::set_aside_repeatably(self.distro, place, task));
 
         // The distro would make a CA of its own, and replace it only at the end of the reset.
         // Until then the server would seem to be in another cluster.
-        let make_folders = ["mkdir", "-p", "-m", "700", &server, &format!("{server}/tls")];
+        let make_folders = [
+            "mkdir",
+            "-p",
+            "-m",
+            "700",
+            &server,
+            &format!("{server}/tls"),
+        ];
         reset.push(step::command("make-folders", &make_folders, DISK_SECONDS));
         for name in SERVER_CA_FILES {
             let path = format!("{server}/{name}");
@@ -145,7 +152,7 @@ impl NewEpoch<'_> {
         let program = install::program(self.distro, self.target.place);
         let script = include_str!("../../../scripts/rancher-cluster-reset.sh");
         let arguments = [&[program.as_str(), &data], snapshot].concat();
-        let seconds = tasks::start_seconds(self.target).saturating_add(DISK_SECONDS);
+        let seconds = tasks::start_seconds(self.target);
         // A proxy that cannot be rendered has stopped the node's plan, which says why.
         let proxy = proxy::environment(&self.target.scope).unwrap_or_default();
         vec![
@@ -165,13 +172,14 @@ impl NewEpoch<'_> {
         ];
         steps.extend(tasks::come_up(self.distro, self.target));
         let member = stage::in_epoch(stage::MEMBER, self.epoch);
+        steps.push(tasks::sync(self.distro, self.target.place));
         steps.push(tasks::mark(self.distro, &member));
         steps
     }
 }
 
 fn write_record(path: &str) -> Step {
-    step::file(path, "", 0o600)
+    step::file(path, String::new(), 0o600)
 }
 
 fn unless_exists(path: &str, steps: Vec<Step>) -> Vec<Step> {

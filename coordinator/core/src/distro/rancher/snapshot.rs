@@ -1,6 +1,7 @@
 //! Has a server save its etcd, and uploads that with the keys that a restore needs.
 
 use muster_proto::v1::{Step, UploadFile};
+use muster_proto::{Digest, Secret};
 
 use super::{Rancher, install};
 use crate::distro::Place;
@@ -41,9 +42,22 @@ pub fn steps(distro: Rancher, place: Place, ticket: &str) -> Vec<Step> {
     let arguments = [&*program, &data, &database, &token];
     vec![
         // The script fills these. As transient files, they are deleted however the task ends.
-        step::file(&database, "", 0o600).transient(),
-        step::file(&token, "", 0o600).transient(),
+        step::file(&database, String::new(), 0o600).transient(),
+        step::file(&token, String::new(), 0o600).transient(),
         step::script("save-etcd", script, &arguments, SAVE_SECONDS),
         step::upload(ticket, files),
     ]
+}
+
+/// The distro would find out only after the cluster's servers had been stopped.
+pub fn check_token(snapshot: &Snapshot, password: &Secret) -> Result<(), String> {
+    let expected = Digest::of(format!("{}\n", password.expose()));
+    match snapshot.files.get(TOKEN_FILE) {
+        Some(file) if file.sha256 != expected => Err(
+            "was made under another server token than the servers would get; \
+             have `kubernetes.token` name a secret with the token of that time"
+                .to_owned(),
+        ),
+        Some(_) | None => Ok(()),
+    }
 }

@@ -6,17 +6,19 @@ use muster_proto::v1::step::Action;
 use muster_proto::v1::{HttpRequest, Interruption, Step, check::Kind};
 
 use super::observe::{self, FOUNDED_FILE, STAGE_FILE};
+use super::restore::NewEpoch;
 use super::{Rancher, config, install, leftovers};
 use crate::distro::{
-    Lifecycle, Target, api, delete_aside, kubelet_is_healthy, loopback, point_of_no_return, stage,
+    Lifecycle, Place, Target, api, delete_aside, kubelet_is_healthy, loopback, point_of_no_return,
+    stage,
 };
-use crate::model::{Intent, TaskRecord};
+use crate::model::{Epoch, Intent, TaskRecord};
 use crate::render::step::{self, StepExt};
 use crate::spec::Role;
 
 /// This is enough to pull or import the images over a slow line.
 const START_SECONDS: u32 = 15 * 60;
-const DISK_SECONDS: u32 = 15 * 60;
+pub const DISK_SECONDS: u32 = 15 * 60;
 /// A cloud's load balancer can take minutes to find a server healthy.
 const ENDPOINT_SECONDS: u32 = 5 * 60;
 
@@ -57,11 +59,15 @@ pub fn interruption(intent: &Intent) -> Interruption {
 fn steps_of_intent(distro: Rancher, target: &Target, task: &TaskRecord) -> Vec<Step> {
     let place = target.place;
     let service = |verb| step::service(distro.service(place.pool), verb);
-    let mark = |stage: &str| step::file(&distro.etc(STAGE_FILE), format!("{stage}\n"), 0o644);
+    let mark = |stage: &str| mark(distro, stage);
     let founded = |word: &str| step::file(FOUNDED_FILE, format!("{word}\n"), 0o644);
-    let data = distro.data(place);
-    // The stage must never be ahead of the data on disk.
-    let sync = step::command("sync", &["sync", "-f", &data], DISK_SECONDS);
+    let sync = sync(distro, place);
+    let new_epoch = |epoch: &Epoch, revision_bump: &u64| NewEpoch {
+        distro,
+        target,
+        epoch: *epoch,
+        revision_bump: *revision_bump,
+    };
     let stop = || {
         [
             vec![service(Verb::Disable), service(Verb::Stop)],
@@ -165,9 +171,46 @@ fn steps_of_intent(distro: Rancher, target: &Target, task: &TaskRecord) -> Vec<S
             vec![mark(&stage::in_epoch(stage::SUPERSEDED, *epoch))],
         ]
         .concat(),
-        Intent::Restore { .. } | Intent::Recover { .. } | Intent::Reconnect { .. } => Vec::new(),
+        Intent::Restore {
+            epoch,
+            snapshot,
+            revision_bump,
+        } => new_epoch(epoch, revision_bump).restore(snapshot, &task.id),
+        Intent::Recover {
+            epoch,
+            revision_bump,
+        } => new_epoch(epoch, revision_bump).recover(),
+        Intent::Reconnect { epoch, .. } => reconnect(distro, target, *epoch),
         Intent::Label { .. } | Intent::Uncordon(_) => distro.api(target).cluster_job(&task.intent),
     }
+}
+
+pub fn mark(distro: Rancher, stage: &str) -> Step {
+    step::file(&distro.etc(STAGE_FILE), format!("{stage}\n"), 0o644)
+}
+
+/// The stage must never be ahead of the data on disk.
+pub fn sync(distro: Rancher, place: Place) -> Step {
+    step::command("sync", &["sync", "-f", &distro.data(place)], DISK_SECONDS)
+}
+
+/// etcd's revision may have gone back, and only a restart makes the kubelet list everything again.
+/// It also registers a Node that the cluster lacks. The pods outlive the service.
+fn reconnect(distro: Rancher, target: &Target, epoch: Epoch) -> Vec<Step> {
+    let service = distro.service(target.place.pool);
+    let mut steps = vec![
+        step::service(service, Verb::Stop),
+        step::service(service, Verb::Restart),
+    ];
+    steps.extend(come_up(distro, target));
+    let loopback = loopback(target.addresses.first().copied());
+    steps.push(kubelet_is_healthy(
+        service,
+        &loopback,
+        start_seconds(target),
+    ));
+    steps.push(mark(distro, &stage::in_epoch(stage::MEMBER, epoch)));
+    steps
 }
 
 /// A blank server exits while the endpoint does not answer, which would count as a failed join.
@@ -248,7 +291,7 @@ fn api_is_upgraded(target: &Target) -> Step {
     .of_service(service)
 }
 
-fn start_seconds(target: &Target) -> u32 {
+pub fn start_seconds(target: &Target) -> u32 {
     target
         .place
         .spec
@@ -259,7 +302,7 @@ fn start_seconds(target: &Target) -> u32 {
 
 /// Waits for what the service should bring about. A start that waited for the service itself
 /// would have no time limit.
-fn come_up(distro: Rancher, target: &Target) -> Vec<Step> {
+pub fn come_up(distro: Rancher, target: &Target) -> Vec<Step> {
     let place = target.place;
     let service = distro.service(place.pool);
     let wait = |name: &str, goal: &str, check: Kind| {

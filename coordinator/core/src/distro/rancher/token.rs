@@ -3,7 +3,7 @@
 use muster_proto::{Digest, Secret};
 
 use crate::distro::Target;
-use crate::model::{ClusterCa, Inputs};
+use crate::model::{ClusterCa, Inputs, JoinSecrets};
 use crate::spec::{Problem, Spec};
 
 const SECURE: &str = "K10";
@@ -72,16 +72,19 @@ pub fn given<'a>(inputs: &'a Inputs, name: Option<&String>) -> Option<&'a Secret
 
 /// The passwords of servers and of workers. They are the spec's, or else those of the secrets file.
 pub fn passwords(target: &Target) -> (Secret, Secret) {
-    let kubernetes = &target.place.spec.kubernetes;
-    let own = |name: &Option<String>, generated: &Secret| {
-        given(target.scope.inputs, name.as_ref())
-            .and_then(password)
-            .unwrap_or_else(|| generated.clone())
-    };
+    let spec = target.place.spec;
+    let inputs = target.scope.inputs;
+    let for_workers = given(inputs, spec.kubernetes.agent_token.as_ref()).and_then(password);
     (
-        own(&kubernetes.token, &target.secrets.server_token),
-        own(&kubernetes.agent_token, &target.secrets.agent_token),
+        server_password(spec, inputs, target.secrets),
+        for_workers.unwrap_or_else(|| target.secrets.agent_token.clone()),
     )
+}
+
+pub fn server_password(spec: &Spec, inputs: &Inputs, secrets: &JoinSecrets) -> Secret {
+    given(inputs, spec.kubernetes.token.as_ref())
+        .and_then(password)
+        .unwrap_or_else(|| secrets.server_token.clone())
 }
 
 pub fn check(spec: &Spec, inputs: &Inputs) -> Vec<Problem> {

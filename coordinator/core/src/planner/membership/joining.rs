@@ -31,7 +31,10 @@ pub(crate) fn next_move(cx: &Context, node: EnrolledNode, now: Time) -> Result<M
     if node.record.on_certificate && !node.record.approved && !resume {
         return Err(Reason::NotAdopted(node.name.clone()));
     }
-    if cx.cleanups.is_scheduled(node.name) {
+    // A cleanup needs an API. So after a restore of split roles, one server takes its old Node over.
+    let takes_node_over =
+        brings_first_api && !node.pool.has(Role::Etcd) && cx.restorations.has_begun_epoch();
+    if cx.cleanups.is_scheduled(node.name) && !takes_node_over {
         return Err(Reason::EvictionOfNamesake);
     }
     if !resume && let Some(predecessor) = dead_predecessor(cx, node, listed, now)? {

@@ -155,6 +155,12 @@ fn check_snapshot(cx: &Context, snapshot: &Snapshot) -> Result<ClusterCa, Declin
              it needs the same minor version or the next one"
         ));
     }
+    if let Some(distro) = cx.lifecycle()
+        && let Err(why) =
+            distro.can_restore(spec, cx.config.inputs(), cx.config.secrets(), snapshot)
+    {
+        return refuse(why);
+    }
     Ok(snapshot.ca.clone())
 }
 
