@@ -18,6 +18,7 @@ mod k3s;
 mod operations;
 mod packages;
 mod preparation;
+mod rancher_disasters;
 mod recovery;
 mod released;
 mod resizing;
