@@ -77,8 +77,10 @@ impl<'a> Cluster<'a> {
         self.report("restore onto blank machines", started);
 
         assert!(self.has("before") && !self.has("after"));
-        assert!(self.revision() > revision);
-        self.expect_watch_to_start_afresh(revision);
+        if self.bumps_revision() {
+            assert!(self.revision() > revision);
+            self.expect_watch_to_start_afresh(revision);
+        }
         lab.node(late_worker, "ready", "");
         self.expect_servers(servers, &WORKERS);
         assert_eq!(self.processes_of_pods(), pods);
@@ -232,6 +234,11 @@ impl<'a> Cluster<'a> {
             "--ignore-not-found",
         ];
         self.lab.kubectl(&get).ok().contains(name)
+    }
+
+    /// RKE2 and k3s need an etcdutl on the machines for that.
+    fn bumps_revision(&self) -> bool {
+        self.distro == "kubeadm" || self.lab.on(WORKER, "command -v etcdutl").result().is_ok()
     }
 
     fn revision(&self) -> u64 {

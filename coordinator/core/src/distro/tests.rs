@@ -6,12 +6,34 @@ use muster_proto::Secret;
 use muster_proto::v1::{Assignment, Facts, Task};
 
 use super::*;
-use crate::model::{Credential, Marks, Running, Time};
+use crate::model::{Credential, Marks, Running, SnapshotFile, SnapshotOccasion, Time};
 use crate::render::templates::Subject;
+
+fn snapshot(spec: &Spec, files: BTreeMap<String, SnapshotFile>) -> Snapshot {
+    Snapshot {
+        name: "saved".to_owned(),
+        cluster: spec.name.clone(),
+        ca: ClusterCa {
+            id: Digest::of("ca"),
+            pem: String::new(),
+        },
+        epoch: Epoch::FIRST,
+        distro: spec.kubernetes.distro,
+        version: spec.kubernetes.version.clone().unwrap(),
+        endpoint: "api.example".parse().unwrap(),
+        foundation: spec.foundation(),
+        taken: Time(0),
+        occasion: SnapshotOccasion::Request,
+        node: "other".parse().unwrap(),
+        servers: Default::default(),
+        files,
+    }
+}
 
 fn intents(spec: &Spec) -> Vec<Intent> {
     let node: NodeName = "other".parse().unwrap();
     let credential = Credential::default();
+    let epoch = Epoch::FIRST.next(Time(7));
     let failed_upgrade = Running {
         settings: None,
         version: "v1.34.3".parse().unwrap(),
@@ -45,6 +67,20 @@ fn intents(spec: &Spec) -> Vec<Intent> {
         Intent::Dismiss {
             node: node.clone(),
             member: 1,
+        },
+        Intent::Supersede(epoch),
+        Intent::Restore {
+            epoch,
+            snapshot: Box::new(snapshot(spec, BTreeMap::new())),
+            revision_bump: 1,
+        },
+        Intent::Recover {
+            epoch,
+            revision_bump: 1,
+        },
+        Intent::Reconnect {
+            epoch,
+            registered: true,
         },
         Intent::Uncordon(vec![node.clone()]),
         Intent::Label {
@@ -179,4 +215,48 @@ fn kubeadm_makes_a_new_api_certificate_in_the_folder_that_its_script_is_given() 
         serde_saphyr::from_str(text.split("---\n").nth(1).unwrap()).unwrap();
     assert_eq!(cluster["kind"], "ClusterConfiguration");
     assert_eq!(cluster["certificatesDir"], *folder);
+}
+
+#[test]
+fn rke2_stays_disabled_during_a_reset_which_a_later_try_does_not_repeat() {
+    let tasks = tasks("rke2", "v1.35.7+rke2r1");
+    for activity in ["servers, restoring", "servers, becoming"] {
+        let task = tasks.iter().find(|task| task.id.contains(activity));
+        let steps = &task.unwrap().steps;
+        let at = |name: &str| steps.iter().position(|step| step.name == name).unwrap();
+        let disabled = &steps[at("stop:rke2-server")..at("enable:rke2-server")];
+        assert!(at("disable:rke2-server") < at("stop:rke2-server"));
+
+        let restore = at("command:restore-etcd");
+        assert!(disabled.contains(&steps[restore]));
+        // Each step that may be skipped comes before the one that records it as done.
+        for (index, step) in steps.iter().enumerate() {
+            if step.unless_exists.contains("/server/db/muster-") {
+                assert!(index <= at(&format!("file:{}", step.unless_exists)));
+            }
+        }
+        assert!(steps[restore].unless_exists.contains("/server/db/muster-"));
+    }
+}
+
+#[test]
+fn k3s_refuses_a_snapshot_that_was_made_under_another_token() {
+    let text = "version: 1\nname: x\nkubernetes: {distro: k3s, version: v1.35.7+k3s1}\n\
+                pools: {servers: {roles: [control-plane, etcd]}}";
+    let spec = &crate::check("spec", text, &[]).unwrap().spec;
+    let token = SnapshotFile {
+        sha256: Digest::of("then\n"),
+        size: 5,
+    };
+    let saved = snapshot(spec, [("token".to_owned(), token)].into());
+    let with_token = |password: &str| {
+        let secrets = JoinSecrets {
+            server_token: Secret::new(password),
+            agent_token: Secret::new("a"),
+        };
+        let k3s = of(spec).lifecycle().unwrap();
+        k3s.can_restore(spec, &Inputs::default(), &secrets, &saved)
+    };
+    assert_eq!(with_token("then"), Ok(()));
+    assert!(with_token("now").unwrap_err().contains("kubernetes.token"));
 }
