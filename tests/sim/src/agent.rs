@@ -8,14 +8,16 @@ use muster_proto::v1::probe_value::Outcome;
 use muster_proto::v1::progress::State;
 use muster_proto::v1::step::Action;
 use muster_proto::v1::{
-    Assignment, Impact, Plan, PlanState, Probe, ProbeValue, Progress, Rule, Step, Task, TaskState,
-    WaitStep,
+    Assignment, Impact, Interruption, Plan, PlanState, Probe, ProbeValue, Progress, Rule, Step,
+    Task, TaskState, WaitStep,
 };
 
+use crate::archive::{Answer, Transfer};
 use crate::cluster::World;
 use crate::command::Command;
+use crate::distro::Response;
 use crate::machine::Machine;
-use crate::work::{Query, StepState, Tick, Work};
+use crate::work::{Query, Request, StepState, Tick, Work};
 
 const TICK_MS: u32 = 500;
 const DRIFT_INTERVAL_MS: u64 = 20_000;
@@ -38,12 +40,15 @@ pub struct Agent {
     sampled: BTreeMap<String, Probe>,
     pub(crate) tasks: BTreeMap<String, TaskState>,
     running: Vec<Run>,
+    /// What it has asked of the coordinator, with the answer once that has come.
+    pub(crate) transfers: BTreeMap<Transfer, Option<Answer>>,
 }
 
 /// A task that is under way.
 struct Run {
     id: String,
     steps: Vec<(Step, Work)>,
+    interruption: Interruption,
     position: usize,
     /// How many ticks the present step has had.
     ticks: u32,
@@ -96,6 +101,34 @@ impl Machine {
         current.any(|(current, _)| current.name == step)
     }
 
+    /// The position and the name of the step that each of its tasks is at. Another try of the same
+    /// task gives the same words.
+    pub fn running_steps(&self) -> impl Iterator<Item = String> {
+        self.agent.running.iter().filter_map(|run| {
+            let (step, _) = run.steps.get(run.position)?;
+            Some(format!(
+                "{} {}",
+                run.position,
+                step.name.replace(&run.id, "ID")
+            ))
+        })
+    }
+
+    pub(crate) fn has_uninterruptible_task(&self) -> bool {
+        let mut runs = self.agent.running.iter();
+        runs.any(|run| run.interruption == Interruption::FinishTask)
+    }
+
+    fn delete_transient_files(&mut self, run: &Run) {
+        for (step, _) in &run.steps {
+            if let Some(Action::File(file)) = &step.action
+                && file.transient
+            {
+                self.disk.remove(&file.path);
+            }
+        }
+    }
+
     pub(crate) fn assign(&mut self, assignment: Assignment) {
         let probes = &assignment.probes;
         self.agent
@@ -130,6 +163,7 @@ impl Machine {
         self.agent.running.push(Run {
             id: task.id.clone(),
             steps,
+            interruption: task.effective_interruption(),
             position: 0,
             ticks: 0,
         });
@@ -251,7 +285,10 @@ impl World {
             machine.agent.tasks.insert(run.id.clone(), state);
             if matches!(progress.state(), State::Running | State::Waiting) {
                 machine.agent.running.push(run);
-            } else if let Some(result) = machine.started.get_mut(&run.id) {
+                continue;
+            }
+            machine.delete_transient_files(&run);
+            if let Some(result) = machine.started.get_mut(&run.id) {
                 *result = Some(progress);
             }
         }
@@ -283,10 +320,12 @@ impl World {
                 state.output = machine.disk.get(path).map(Secret::new);
                 return state;
             }
-            // A task that has left the assignment stops at a wait. Unless it may run only once, it
-            // also stops before its next step.
-            let may_stop = matches!(work, Work::Wait(..) | Work::Drain(_))
-                || (run.ticks == 0 && !machine.started.contains_key(&run.id));
+            // A task that has left the assignment stops at a wait or a transfer, whatever its rule.
+            let may_stop = matches!(
+                work,
+                Work::Wait(..) | Work::Drain(_) | Work::Download { .. }
+            ) || run.interruption == Interruption::Abort
+                || (run.ticks == 0 && run.interruption == Interruption::FinishStep);
             if may_stop && !machine.agent.is_assigned(&run.id) {
                 return at_step(State::Failed, "withdrawn");
             }
@@ -307,6 +346,9 @@ impl World {
                 StepState::Done => {
                     run.position += 1;
                     run.ticks = 0;
+                    if self.takes_single_steps && run.position < run.steps.len() {
+                        return at_step(State::Running, "");
+                    }
                 }
                 StepState::Busy => {
                     run.ticks += 1;
@@ -336,6 +378,8 @@ impl World {
             Work::Fetch { url, path } => {
                 machine.disk.insert(path.clone(), url.clone());
             }
+            Work::Download { digest, path } => return machine.download(*digest, path, tick.count),
+            Work::Upload(upload) => return machine.upload(upload, tick.count),
             Work::Unpack { archive, program } => {
                 machine
                     .disk
@@ -343,7 +387,7 @@ impl World {
             }
             Work::Run(Command::DeleteFolder(folder)) => {
                 machine.delete_folder(folder);
-                machine.resets += 1;
+                machine.resets += u32::from(folder.starts_with("/var/lib/muster-set-aside/"));
             }
             Work::Run(Command::Inert) | Work::Read(_) | Work::Nothing => {}
             Work::Run(Command::Kubectl(_, request)) => return self.write_to_api(index, request),
@@ -410,6 +454,14 @@ impl World {
         }
     }
 
+    /// etcd gives these with or without a quorum.
+    fn etcd_metrics(&self, machine: &Machine) -> Option<Response> {
+        let revision = self.applied_by(machine)?.revision;
+        let metric = format!("etcd_debugging_mvcc_current_revision {revision}\n");
+        self.runs_control_plane(machine)
+            .then(|| Response::ok(metric))
+    }
+
     fn check(&self, index: usize, query: &Query) -> ProbeValue {
         let machine = &self.machines[index];
         let mut value = ProbeValue::default();
@@ -422,7 +474,10 @@ impl World {
             }
             Query::Run(command) => self.distro.output(machine, command),
             Query::Http(request) => {
-                let response = self.distro.respond(self, index, *request);
+                let response = match request {
+                    Request::EtcdMetrics => self.etcd_metrics(machine),
+                    _ => self.distro.respond(self, index, *request),
+                };
                 value.http_status = response.as_ref().map_or(0, |response| response.status);
                 response.map(|response| response.body)
             }

@@ -10,6 +10,7 @@ use muster_core::spec::DistroName;
 use muster_proto::{Digest, NodeName};
 
 use crate::distro::{self, DistroModel};
+use crate::etcd::Data;
 use crate::invariants;
 use crate::kubernetes::KubeNode;
 use crate::machine::{Machine, Role};
@@ -32,14 +33,20 @@ pub struct World {
     pub(crate) distro: &'static dyn DistroModel,
     /// No step of a task dawdles, so a history does not depend on how many steps a task has.
     pub is_steady: bool,
+    /// A task takes at most one step in a tick, so a scenario sees it between any two.
+    pub takes_single_steps: bool,
     pub writes: Writes,
     /// When some cluster last could have taken a write.
     pub(crate) last_writable: Time,
     /// A server has lost its power so lately that no planner can know of it.
     pub(crate) has_unseen_outage: bool,
     pub machines: Vec<Machine>,
-    /// By CA certificate.
+    /// Each history of etcd, by its id. A founding's has the CA's certificate as its id.
     pub clusters: BTreeMap<String, Cluster>,
+    /// What each snapshot that was ever saved holds.
+    pub(crate) saved: Vec<Cluster>,
+    /// The highest epoch that any store has had.
+    pub(crate) latest_epoch: u64,
     /// The config that the running HAProxy has.
     pub backends: Backends,
     /// Without a network plugin no Node is ever Ready.
@@ -58,8 +65,16 @@ pub struct World {
     pub(crate) settled: Option<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Cluster {
+    pub(crate) ca: String,
+    /// That of the restore or recovery which began it, or 0.
+    pub(crate) epoch: u64,
+    pub(crate) data: Data,
+    /// How far each member has come, by its id. One that has been removed keeps its entry.
+    pub(crate) applied: BTreeMap<u64, Data>,
+    /// When it last had a quorum.
+    pub(crate) last_served: Option<Time>,
     pub members: Vec<Member>,
     pub nodes: BTreeMap<NodeName, KubeNode>,
     /// kubeadm's bootstrap tokens, with their expiry.
@@ -100,11 +115,14 @@ impl World {
         Self {
             distro: distro::model_of(distro),
             is_steady: false,
+            takes_single_steps: false,
             writes: Writes::Succeed,
             last_writable: Time::default(),
             has_unseen_outage: false,
             machines: Vec::new(),
             clusters: BTreeMap::new(),
+            saved: Vec::new(),
+            latest_epoch: 0,
             backends: Backends::default(),
             no_network_plugin: false,
             finalizers: false,
@@ -135,8 +153,8 @@ impl World {
         self.granted = false;
     }
 
-    pub(crate) fn cluster_mut(&mut self, ca: &str) -> &mut Cluster {
-        self.clusters.get_mut(ca).unwrap()
+    pub(crate) fn cluster_mut(&mut self, history: &str) -> &mut Cluster {
+        self.clusters.get_mut(history).unwrap()
     }
 
     /// Gives a founder a new CA, unless it has one from an earlier try.
@@ -148,9 +166,11 @@ impl World {
                 "-----BEGIN CERTIFICATE-----\n{body:016x}\n-----END CERTIFICATE-----\n"
             ));
         }
-        self.clusters
-            .entry(machine.ca().unwrap().to_owned())
-            .or_default()
+        let ca = machine.ca().unwrap().to_owned();
+        self.clusters.entry(ca.clone()).or_insert_with(|| Cluster {
+            ca,
+            ..Cluster::default()
+        })
     }
 
     /// Makes a founder the only member of its cluster's etcd.
@@ -170,38 +190,42 @@ impl World {
     /// The member whose data this machine has, unless that has been removed from etcd.
     pub(crate) fn member_of(&self, machine: &Machine) -> Option<&Member> {
         let id = machine.member_id()?;
-        self.clusters[machine.ca()?]
+        self.clusters[self.history_of(machine)?]
             .members
             .iter()
             .find(|member| member.id == id)
     }
 
-    fn runs_control_plane(&self, machine: &Machine) -> bool {
+    pub(crate) fn runs_control_plane(&self, machine: &Machine) -> bool {
         machine.on && machine.role == Role::Server && self.distro.runs_control_plane(machine)
     }
 
     /// Whether etcd runs on the machine that holds this member's data.
-    pub(crate) fn is_alive(&self, ca: &str, member: &Member) -> bool {
+    pub(crate) fn is_alive(&self, history: &str, member: &Member) -> bool {
         self.machines.iter().any(|machine| {
             machine.address == member.address
                 && self.runs_control_plane(machine)
-                && machine.ca() == Some(ca)
+                && machine.ca() == Some(&self.clusters[history].ca)
                 && machine.member_id() == Some(member.id)
         })
     }
 
-    pub(crate) fn has_quorum(&self, ca: &str) -> bool {
-        let members = &self.clusters[ca].members;
+    pub(crate) fn has_quorum(&self, history: &str) -> bool {
+        let members = &self.clusters[history].members;
         let voters = || members.iter().filter(|member| !member.learner);
-        voters().filter(|member| self.is_alive(ca, member)).count() > voters().count() / 2
+        voters()
+            .filter(|member| self.is_alive(history, member))
+            .count()
+            > voters().count() / 2
     }
 
-    /// The CA of the cluster whose API this machine serves.
-    pub(crate) fn served_by<'a>(&self, machine: &'a Machine) -> Option<&'a str> {
+    /// The id of the cluster whose API this machine serves.
+    pub(crate) fn served_by(&self, machine: &Machine) -> Option<&str> {
         if !self.runs_control_plane(machine) || self.member_of(machine)?.learner {
             return None;
         }
-        machine.ca().filter(|ca| self.has_quorum(ca))
+        self.history_of(machine)
+            .filter(|history| self.has_quorum(history))
     }
 
     /// The machines that are on and get the traffic to an address, directly or through the load
@@ -236,68 +260,80 @@ impl World {
         self.answering_at(balancer.unwrap_or(&self.machines[0]).address)
     }
 
-    /// Whether the cluster whose data this machine has answers at the endpoint.
-    pub(crate) fn reaches_own_cluster(&self, index: usize) -> bool {
-        self.machines[index]
-            .ca()
-            .is_some_and(|ca| self.at_endpoint() == Some(ca))
+    /// The cluster that answers at the endpoint, if it has this CA. It can be of any epoch.
+    pub(crate) fn at_endpoint_with(&self, certificate: &str) -> Option<&str> {
+        self.at_endpoint()
+            .filter(|history| self.clusters[*history].ca == certificate)
+    }
+
+    /// The cluster that answers at the endpoint, if this machine trusts it.
+    pub(crate) fn reached_by(&self, machine: &Machine) -> Option<&str> {
+        self.at_endpoint_with(machine.ca()?)
     }
 
     pub(crate) fn reload_haproxy(&mut self, index: usize) {
         let backends = haproxy::backends_in(&self.machines[index].disk["/etc/haproxy/haproxy.cfg"]);
         invariants::check_backends(self, &backends);
+        invariants::one_history::check_backends(self, &backends);
         self.machines[index].reloads += 1;
         self.backends = backends;
     }
 
     /// A request to the etcd of this machine.
     pub(crate) fn remove_member_through(&mut self, index: usize, id: u64) -> StepState {
-        let Some(ca) = self.served_by(&self.machines[index]).map(str::to_owned) else {
+        let Some(history) = self.served_by(&self.machines[index]).map(str::to_owned) else {
             return StepState::Failed("no quorum".into());
         };
-        if self.clusters[&ca]
+        if self.clusters[&history]
             .members
             .iter()
             .all(|member| member.id != id)
         {
             return StepState::Failed("no such member".into());
         }
-        self.remove_member(&ca, id);
+        self.remove_member(&history, id);
         StepState::Done
     }
 
     /// It does nothing for a member that has gone already.
-    pub(crate) fn remove_member(&mut self, ca: &str, id: u64) {
-        if let Some(leaving) = self.clusters[ca]
+    pub(crate) fn remove_member(&mut self, history: &str, id: u64) {
+        if let Some(leaving) = self.clusters[history]
             .members
             .iter()
             .find(|member| member.id == id)
         {
-            invariants::check_member_removal(self, ca, leaving);
+            invariants::check_member_removal(self, history, leaving);
         }
-        self.cluster_mut(ca)
+        self.cluster_mut(history)
             .members
             .retain(|member| member.id != id);
     }
 
     /// Every machine that is on is in the one cluster, whose etcd has exactly those servers as voters.
+    /// A server that has been stopped as superseded is in none.
     pub fn is_whole(&self) -> bool {
-        let Some(ca) = self.at_endpoint() else {
+        let Some(history) = self.at_endpoint() else {
             return false;
         };
         let nodes = || {
-            self.machines
-                .iter()
-                .filter(|it| it.on && it.role != Role::LoadBalancer)
+            self.machines.iter().filter(|it| {
+                it.on && it.role != Role::LoadBalancer && !it.is_marked_as_superseded()
+            })
         };
-        let members = &self.clusters[ca].members;
-        nodes().all(|machine| machine.ca() == Some(ca) && machine.is_marked_as_member())
+        let cluster = &self.clusters[history];
+        let members = &cluster.members;
+        let has_joined = |machine: &Machine| {
+            machine.ca() == Some(&cluster.ca)
+                && machine.is_marked_as_member()
+                && machine.epoch_of_stage() == cluster.epoch
+        };
+        nodes().all(has_joined)
             && members.len()
                 == nodes()
                     .filter(|machine| machine.role == Role::Server)
                     .count()
             && members
                 .iter()
-                .all(|member| !member.learner && self.is_alive(ca, member))
+                .all(|member| !member.learner && self.is_alive(history, member))
     }
 }

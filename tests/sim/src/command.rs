@@ -32,6 +32,10 @@ pub enum KubeadmCommand {
     Join {
         config: String,
     },
+    /// `init phase kubeconfig`.
+    MakeKubeconfigs,
+    /// `init phase etcd` or `init phase control-plane`.
+    WriteManifests,
     StartKubelet,
     Upgrade,
     Reset,
@@ -89,6 +93,29 @@ pub enum Script {
         data: String,
         aside: String,
     },
+    SaveEtcd {
+        file: String,
+    },
+    /// Ends etcd, and with kubeadm the whole control plane, without the kubelet's help.
+    StopEtcd,
+    /// kubeadm's way to a new etcd.
+    RunEtcdutl {
+        pod_file: String,
+        epoch: String,
+        aside: String,
+    },
+    /// Copies the etcd data of RKE2 or k3s to this folder.
+    KeepEtcd {
+        copy: String,
+    },
+    PrepareSnapshot {
+        source: String,
+        target: String,
+        revision_bump: u64,
+    },
+    ResetCluster {
+        snapshot: Option<String>,
+    },
 }
 
 /// The words of a command line, without regard to the order of its flags.
@@ -130,7 +157,7 @@ impl Command {
         match (program, rest) {
             ("sh", ["-c", _source, name, arguments @ ..]) => Self::script(name, arguments),
             ("sh", ["-e", _hook]) => Self::Inert,
-            ("sync", _) => Self::Inert,
+            ("sync" | "mkdir", _) => Self::Inert,
             ("rm", [.., folder]) => Self::DeleteFolder((*folder).to_owned()),
             ("systemctl", _) if rest.contains(&"is-active") => Self::IsActive,
             ("kubeadm", _) => Self::kubeadm(&Arguments::new(rest)),
@@ -165,6 +192,28 @@ impl Command {
                 data: data.to_owned(),
                 aside: aside.to_owned(),
             },
+            ("save-etcd", &[file, _] | &[_, _, file, _]) => Script::SaveEtcd {
+                file: file.to_owned(),
+            },
+            ("stop-control-plane" | "stop-etcd", _) => Script::StopEtcd,
+            ("restore-etcd", &[pod_file, _pod, _output, epoch, aside]) => Script::RunEtcdutl {
+                pod_file: pod_file.to_owned(),
+                epoch: epoch.to_owned(),
+                aside: aside.to_owned(),
+            },
+            ("keep-etcd", &[_data, copy]) => Script::KeepEtcd {
+                copy: copy.to_owned(),
+            },
+            ("prepare-snapshot", &[source, target, bump]) => Script::PrepareSnapshot {
+                source: source.to_owned(),
+                target: target.to_owned(),
+                revision_bump: bump.parse().unwrap(),
+            },
+            ("reset-etcd" | "restore-etcd", [_program, _data, snapshot @ ..]) => {
+                Script::ResetCluster {
+                    snapshot: snapshot.first().map(ToString::to_string),
+                }
+            }
             // Among these are the checks of a machine, which find nothing to say.
             _ => return Self::Inert,
         };
@@ -177,11 +226,13 @@ impl Command {
             [
                 "init",
                 "phase",
-                "preflight" | "certs" | "kubeconfig" | "upload-config",
+                "preflight" | "certs" | "upload-config" | "mark-control-plane" | "kubelet-finalize",
                 ..,
             ] => {
                 return Self::Inert;
             }
+            ["init", "phase", "kubeconfig", ..] => KubeadmCommand::MakeKubeconfigs,
+            ["init", "phase", "etcd" | "control-plane", ..] => KubeadmCommand::WriteManifests,
             ["init", "phase", "kubelet-start"] => KubeadmCommand::StartKubelet,
             ["init", "phase", "upload-certs"] | ["token", "create"] => {
                 KubeadmCommand::Register { config: config() }

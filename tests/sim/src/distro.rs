@@ -19,6 +19,8 @@ pub struct Layout {
     pub etcd: String,
     /// The kubelet's credentials.
     pub kubelet: String,
+    /// What a server has beside the CA's certificate, and a snapshot must keep.
+    pub keys: Vec<String>,
     /// muster's own word on how far the machine has come.
     pub stage: String,
 }
@@ -37,7 +39,7 @@ impl Response {
     }
 }
 
-/// In each method, `index` picks one of the world's machines, and `ca` one of its clusters.
+/// In each method, `index` picks one of the world's machines, and `history` one of its clusters.
 pub trait DistroModel {
     fn layout(&self, role: Role) -> Layout;
 
@@ -65,14 +67,20 @@ pub trait DistroModel {
     /// The release of a server's API.
     fn api_version<'a>(&self, machine: &'a Machine) -> &'a str;
 
-    /// Whether the kubelet of a machine that is on runs, and reaches its own cluster.
-    fn kubelet_reports(&self, world: &World, index: usize) -> bool;
+    /// The cluster that the kubelet of a machine that is on reaches, if it runs.
+    fn kubelet_reports_to<'a>(&self, world: &'a World, index: usize) -> Option<&'a str>;
 
     /// Called just before a Node is deleted.
-    fn finalize_node(&self, _world: &mut World, _ca: &str, _node: &NodeName) {}
+    fn finalize_node(&self, _world: &mut World, _history: &str, _node: &NodeName) {}
 
     /// Called when a Node is annotated for the removal of its etcd member.
-    fn request_member_removal(&self, _world: &mut World, _ca: &str, _node: &NodeName, _word: &str) {
+    fn request_member_removal(
+        &self,
+        _world: &mut World,
+        _history: &str,
+        _node: &NodeName,
+        _word: &str,
+    ) {
     }
 }
 

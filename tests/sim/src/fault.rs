@@ -41,6 +41,24 @@ pub enum Fault {
     ResetNode,
     /// The operator repeats a removal or reset that was forgotten, or replaces a removed machine.
     FollowUpDeparture,
+
+    SaveSnapshot,
+    /// The machine begins to fail at saving snapshots, or stops doing so.
+    ToggleSnapshotFailure,
+    RestoreCluster,
+    /// All servers are destroyed, and the operator restores the cluster.
+    DestroyServers,
+    /// All servers but one lose their power, and the operator recovers the cluster from that one.
+    LoseQuorum,
+}
+
+/// Which faults a history meets.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Severity {
+    /// The cluster always keeps enough disks for a quorum, and has no snapshots.
+    Ordinary,
+    /// There are also snapshots, and losses that only a restore or a recovery makes good.
+    Disastrous,
 }
 
 /// How often each fault is drawn, relative to the others.
@@ -71,10 +89,22 @@ const WEIGHTS: [(Fault, u32); 24] = [
     (Fault::FollowUpDeparture, 1),
 ];
 
+const WEIGHTS_OF_DISASTERS: [(Fault, u32); 5] = [
+    (Fault::SaveSnapshot, 2),
+    (Fault::ToggleSnapshotFailure, 1),
+    (Fault::RestoreCluster, 2),
+    (Fault::DestroyServers, 1),
+    (Fault::LoseQuorum, 3),
+];
+
 impl Fault {
-    pub fn draw(rng: &mut fastrand::Rng) -> Self {
+    pub fn draw(severity: Severity, rng: &mut fastrand::Rng) -> Self {
         let copies = |(fault, weight): (Self, u32)| (0..weight).map(move |_| fault);
-        rng.choice(Vec::from_iter(WEIGHTS.into_iter().flat_map(copies)))
+        let mut weights = WEIGHTS.to_vec();
+        if severity == Severity::Disastrous {
+            weights.extend(WEIGHTS_OF_DISASTERS);
+        }
+        rng.choice(Vec::from_iter(weights.into_iter().flat_map(copies)))
             .unwrap()
     }
 }

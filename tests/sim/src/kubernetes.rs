@@ -5,7 +5,7 @@ use std::time::Duration;
 use muster_core::model::Time;
 use muster_proto::NodeName;
 
-use crate::cluster::{World, Writes};
+use crate::cluster::{Cluster, World, Writes};
 use crate::command::{Annotation, Credentials, Kubectl};
 use crate::work::StepState;
 
@@ -13,7 +13,7 @@ use crate::work::StepState;
 const NODE_GRACE: Duration = Duration::from_secs(50);
 pub const NO_ANSWER: &str = "the API does not answer";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct KubeNode {
     /// When its kubelet last reported.
     heard: Time,
@@ -32,22 +32,14 @@ pub struct KubeNode {
 impl World {
     /// Kubelets register and report, and Kubernetes notices those that have stopped.
     pub(crate) fn settle(&mut self, now: Time) {
-        if self.takes_writes() && self.clusters.keys().any(|ca| self.has_quorum(ca)) {
+        self.replicate(now);
+        if self.takes_writes() && self.serving_histories() > 0 {
             self.last_writable = now;
         }
         for index in 0..self.machines.len() {
-            let machine = &self.machines[index];
-            if !machine.on || !self.distro.kubelet_reports(self, index) {
-                continue;
+            if self.machines[index].on {
+                self.hear_from_kubelet(index, now);
             }
-            let voter = self
-                .member_of(machine)
-                .filter(|it| !it.learner)
-                .map(|it| it.id);
-            let nodes = &mut self.clusters.get_mut(machine.ca().unwrap()).unwrap().nodes;
-            let node = nodes.entry(machine.name.clone()).or_default();
-            node.heard = now;
-            node.member = voter.or(node.member);
         }
         for node in self
             .clusters
@@ -61,13 +53,43 @@ impl World {
         }
     }
 
+    fn hear_from_kubelet(&mut self, index: usize, now: Time) {
+        let Some(history) = self
+            .distro
+            .kubelet_reports_to(self, index)
+            .map(str::to_owned)
+        else {
+            return;
+        };
+        let voter = self
+            .member_of(&self.machines[index])
+            .filter(|it| !it.learner)
+            .map(|it| it.id);
+        let machine = &mut self.machines[index];
+        let nodes = &mut self.clusters.get_mut(&history).unwrap().nodes;
+        // A kubelet registers its Node only after its start, so not in a cluster that is restored
+        // under it.
+        let registered_in = machine.registered_in.get_or_insert_with(|| history.clone());
+        if *registered_in != history && !nodes.contains_key(&machine.name) {
+            return;
+        }
+        let node = nodes.entry(machine.name.clone()).or_default();
+        node.heard = now;
+        node.member = voter.or(node.member);
+    }
+
     fn takes_writes(&self) -> bool {
         matches!(self.writes, Writes::Succeed | Writes::NeedWebhook)
     }
 
     /// The Nodes that are unschedulable, or that still have muster's annotation for that.
     pub fn cordoned(&self) -> Vec<&str> {
-        let nodes = self.clusters.values().flat_map(|cluster| &cluster.nodes);
+        let is_left_behind = |cluster: &Cluster| {
+            let mut others = self.clusters.values();
+            others.any(|other| other.ca == cluster.ca && other.last_served > cluster.last_served)
+        };
+        let present = self.clusters.values().filter(|it| !is_left_behind(it));
+        let nodes = present.flat_map(|cluster| &cluster.nodes);
         let cordoned = nodes.filter(|(_, node)| node.is_unschedulable || node.is_claimed);
         cordoned.map(|(name, _)| name.as_str()).collect()
     }
@@ -80,12 +102,11 @@ impl World {
         request: &Kubectl,
     ) -> Option<String> {
         let machine = &self.machines[index];
-        let ca = match credentials {
+        let history = match credentials {
             Credentials::Admin => self.served_by(machine)?,
-            Credentials::Kubelet if self.distro.kubelet_reports(self, index) => machine.ca()?,
-            Credentials::Kubelet => return None,
+            Credentials::Kubelet => self.distro.kubelet_reports_to(self, index)?,
         };
-        let nodes = &self.clusters[ca].nodes;
+        let nodes = &self.clusters[history].nodes;
         match request {
             Kubectl::Read => Some(String::new()),
             Kubectl::ListNodes => Some(
@@ -121,30 +142,30 @@ impl World {
 
     /// Runs a kubectl command that is a step, against the API of this server.
     pub(crate) fn write_to_api(&mut self, index: usize, request: &Kubectl) -> StepState {
-        let ca = match self.served_by(&self.machines[index]) {
-            Some(ca) if self.takes_writes() => ca.to_owned(),
+        let history = match self.served_by(&self.machines[index]) {
+            Some(history) if self.takes_writes() => history.to_owned(),
             _ => return StepState::Failed(NO_ANSWER.into()),
         };
         match request {
             Kubectl::DeleteNode(_) if self.finalizers => {}
             Kubectl::DeleteNode(name) => {
-                self.distro.finalize_node(self, &ca, name);
-                self.cluster_mut(&ca).nodes.remove(name);
+                self.distro.finalize_node(self, &history, name);
+                self.cluster_mut(&history).nodes.remove(name);
             }
             Kubectl::DeleteNodePassword(name) => {
-                self.cluster_mut(&ca).passwords.of_nodes.remove(name);
+                self.cluster_mut(&history).passwords.of_nodes.remove(name);
             }
             Kubectl::ApplyManifest => self.no_network_plugin = false,
             Kubectl::Uncordon(names) => {
                 for name in names {
-                    if let Some(node) = self.cluster_mut(&ca).nodes.get_mut(name) {
+                    if let Some(node) = self.cluster_mut(&history).nodes.get_mut(name) {
                         node.is_unschedulable = false;
                     }
                 }
             }
             Kubectl::Annotate(names, annotation) => {
                 for name in names {
-                    self.annotate(&ca, name, annotation);
+                    self.annotate(&history, name, annotation);
                 }
             }
             Kubectl::Write => {}
@@ -153,8 +174,8 @@ impl World {
         StepState::Done
     }
 
-    fn annotate(&mut self, ca: &str, name: &NodeName, annotation: &Annotation) {
-        let Some(node) = self.cluster_mut(ca).nodes.get_mut(name) else {
+    fn annotate(&mut self, history: &str, name: &NodeName, annotation: &Annotation) {
+        let Some(node) = self.cluster_mut(history).nodes.get_mut(name) else {
             return;
         };
         match annotation {
@@ -162,17 +183,18 @@ impl World {
             Annotation::ClaimCordon => node.is_claimed = true,
             Annotation::ReleaseCordon => node.is_claimed = false,
             Annotation::RemoveMember(word) => {
-                self.distro.request_member_removal(self, ca, name, word);
+                self.distro
+                    .request_member_removal(self, history, name, word);
             }
         }
     }
 
     pub(crate) fn drain(&mut self, index: usize, name: &NodeName) -> StepState {
-        let Some(ca) = self.served_by(&self.machines[index]).map(str::to_owned) else {
+        let Some(history) = self.served_by(&self.machines[index]).map(str::to_owned) else {
             return StepState::Waiting(NO_ANSWER.into());
         };
         // A Node that is not there has nothing to drain.
-        let Some(node) = self.cluster_mut(&ca).nodes.get_mut(name) else {
+        let Some(node) = self.cluster_mut(&history).nodes.get_mut(name) else {
             return StepState::Done;
         };
         node.is_unschedulable = true;

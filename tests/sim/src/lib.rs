@@ -8,10 +8,12 @@
 #![allow(clippy::unwrap_used, reason = "a panic is the failure")]
 
 mod agent;
+mod archive;
 mod cluster;
 mod command;
 mod disk;
 mod distro;
+mod etcd;
 mod fault;
 mod freshness;
 pub mod history;

@@ -8,6 +8,7 @@ use muster_proto::{Digest, NodeName, PoolName};
 
 use crate::agent::Agent;
 use crate::distro::Layout;
+use crate::kubeadm::KubeletService;
 use crate::rancher::Service;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,6 +39,8 @@ pub struct KubeletSettings {
 
 pub struct Machine {
     pub name: NodeName,
+    /// The name that the coordinator has given it.
+    pub(crate) enrolled_as: NodeName,
     pub pool: PoolName,
     pub(crate) role: Role,
     pub(crate) layout: Layout,
@@ -66,6 +69,10 @@ pub struct Machine {
     pub(crate) resets: u32,
     /// kubeadm has its static pods down for a moment.
     pub(crate) restarting: bool,
+    /// That of a kubeadm node.
+    pub(crate) kubelet_service: KubeletService,
+    /// The cluster in which its kubelet has found or made its Node since it started.
+    pub(crate) registered_in: Option<String>,
     /// That of RKE2 or k3s.
     pub(crate) service: Service,
     /// What its kubelet was last started with.
@@ -91,6 +98,7 @@ impl Machine {
             default_route: true,
         }];
         Self {
+            enrolled_as: name.clone(),
             name,
             role: Role::of(&pool),
             pool,
@@ -114,6 +122,8 @@ impl Machine {
             disruptions: 0,
             resets: 0,
             restarting: false,
+            kubelet_service: KubeletService::default(),
+            registered_in: None,
             service: Service::default(),
             kubelet: KubeletSettings::default(),
             journal: BTreeMap::new(),
@@ -130,6 +140,8 @@ impl Machine {
     pub fn cut_power(&mut self) {
         self.crash_agent();
         self.service.lose_power();
+        self.stop_kubelet_by_power_cut();
+        self.registered_in = None;
         self.on = false;
         self.boots += 1;
     }
@@ -155,6 +167,11 @@ impl Machine {
 
     pub(crate) fn set_ca(&mut self, ca: &str) {
         self.disk.insert(self.layout.ca.clone(), ca.to_owned());
+        if self.role == Role::Server {
+            for path in &self.layout.keys {
+                self.disk.insert(path.clone(), format!("{path} of {ca}"));
+            }
+        }
     }
 
     /// The etcd member whose data it has.
@@ -182,9 +199,22 @@ impl Machine {
 
     /// Whether its disk says that it has joined, or that its founding was confirmed.
     pub(crate) fn is_marked_as_member(&self) -> bool {
-        self.disk
-            .get(&self.layout.stage)
-            .is_some_and(|stage| stage == "member\n")
+        self.words_of_stage().next() == Some("member")
+    }
+
+    /// Whether its disk says that muster has stopped it, since its data is from an earlier epoch.
+    pub fn is_marked_as_superseded(&self) -> bool {
+        self.words_of_stage().next() == Some("superseded")
+    }
+
+    pub(crate) fn epoch_of_stage(&self) -> u64 {
+        let epoch = self.words_of_stage().nth(1);
+        epoch.and_then(|word| word.parse().ok()).unwrap_or(0)
+    }
+
+    fn words_of_stage(&self) -> impl Iterator<Item = &str> {
+        let stage = self.disk.get(&self.layout.stage);
+        stage.map_or("", String::as_str).split_whitespace()
     }
 
     pub(crate) fn is_confirmed_server(&self) -> bool {

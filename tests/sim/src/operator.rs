@@ -1,6 +1,7 @@
 //! An operator's commands, and an operator who runs whatever `explain` suggests.
 
-use muster_core::planner::Declined;
+use muster_core::model::Snapshot;
+use muster_core::planner::{Declined, RestoreSource};
 use muster_proto::NodeName;
 
 use crate::Sim;
@@ -15,6 +16,39 @@ impl Sim {
     /// What `--yes` adds to `muster apply`.
     pub(crate) fn consent(&mut self) {
         self.operate(|planner, _, _| planner.allow_disruption());
+    }
+
+    /// `muster snapshot save`, which returns the snapshot's name before it has been saved.
+    pub fn request_snapshot(&mut self) -> Result<String, Declined> {
+        let mut rng = self.rng.fork();
+        self.operate(|planner, _, now| planner.save_snapshot(now, &mut |bytes| rng.fill(bytes)))
+    }
+
+    /// The same, and waits for it.
+    pub fn save_snapshot(&mut self) -> Result<Snapshot, Declined> {
+        let name = self.request_snapshot()?;
+        self.run_until(120, |sim| sim.snapshot_answers.contains_key(&name));
+        self.snapshot_answers.remove(&name).unwrap()?;
+        let mut snapshots = self.archive.snapshots.iter();
+        Ok(snapshots.find(|it| it.name == name).unwrap().clone())
+    }
+
+    /// Whether `cluster restore` and `cluster recover` would still wait for the servers' reports.
+    pub(crate) fn awaits_servers(&self) -> bool {
+        self.planner.as_ref().unwrap().awaits_servers(self.clock())
+    }
+
+    /// `muster cluster restore` or `muster cluster recover`, confirmed. Returns what the operator
+    /// was told would be lost.
+    pub fn bring_back(&mut self, source: &RestoreSource) -> Result<String, Declined> {
+        if self.awaits_servers() {
+            self.run_until(60, |sim| !sim.awaits_servers());
+        }
+        self.operate(|planner, _, now| {
+            let preview = planner.preview_restore(source, now)?;
+            planner.restore_cluster(source, preview.confirmation, now)?;
+            Ok(preview.consequences.join(" "))
+        })
     }
 
     /// Each command that is suggested for any node, without its comment.

@@ -4,13 +4,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use muster_core::model::{Change, JoinSecrets, Stamp, Stored, Time};
-use muster_core::planner::{Admission, Application, AttachError, Notice, Planner};
+use muster_core::planner::{Admission, Application, AttachError, Declined, Notice, Planner};
 use muster_core::spec::Spec;
 use muster_proto::token::Claims;
 use muster_proto::v1::{Assignment, Hello, NodeStatus, Phase, Report, Status};
 use muster_proto::{Digest, NodeName, Secret, capability};
 
+use crate::archive::Archive;
 use crate::cluster::World;
+use crate::invariants::one_history::{self, Lapses};
 use crate::machine::Machine;
 use crate::{disk, freshness, invariants};
 
@@ -73,6 +75,10 @@ pub struct Sim {
     /// What has been committed to the disk.
     pub store: Stored,
     disk: disk::Disk,
+    pub archive: Archive,
+    /// How each snapshot that an operator has asked for has ended, by its name.
+    pub snapshot_answers: BTreeMap<String, Result<(), Declined>>,
+    lapses: Lapses,
     /// How far the coordinator's clock is ahead, in milliseconds. It takes a jump only when it starts.
     pub skew: i64,
     /// The chance that a message waits for another step, and that it comes twice.
@@ -105,6 +111,9 @@ impl Sim {
             planner: None,
             store: Stored::default(),
             disk: disk::Disk::blank(),
+            archive: Archive::default(),
+            snapshot_answers: BTreeMap::new(),
+            lapses: Lapses::default(),
             skew: 0,
             lag: 0.0,
             sent: Vec::new(),
@@ -142,34 +151,50 @@ impl Sim {
     pub fn stop_coordinator(&mut self) {
         self.planner = None;
         self.wires.clear();
+        self.lapses = Lapses::default();
     }
 
     /// From its store; an empty one is followed by the operator's `apply`.
     pub fn start_coordinator(&mut self) {
+        self.start_coordinator_with(|_| {});
+    }
+
+    /// `prepare` is called on a new planner, before that `apply`.
+    fn start_coordinator_with(&mut self, prepare: impl FnOnce(&mut Planner)) {
         self.stop_coordinator();
         let stored = self.disk.reopen();
         assert_eq!(stored, self.store, "the store gave back something else");
         self.planner = Planner::restore(stored, join_secrets(), self.clock());
         if self.planner.is_none() {
-            self.planner = Some(
-                Planner::new(self.spec.clone(), join_secrets(), self.clock())
-                    .with_restored(&self.store),
-            );
+            let planner = Planner::new(self.spec.clone(), join_secrets(), self.clock());
+            prepare(self.planner.insert(planner.with_restored(&self.store)));
             self.apply().unwrap();
         }
+        let planner = self.planner.as_mut().unwrap();
+        planner.note_snapshots(self.archive.snapshots.clone());
     }
 
     pub fn lose_store(&mut self) {
         self.restore(Stored::default());
     }
 
+    /// The store is lost, and `cluster restore` applies the spec to a new one.
+    pub fn lose_store_before_restore(&mut self) {
+        self.replace_store(Stored::default());
+        self.start_coordinator_with(Planner::await_restore);
+    }
+
     /// Into a new store.
     pub fn restore(&mut self, backup: Stored) {
+        self.replace_store(backup);
+        self.start_coordinator();
+    }
+
+    fn replace_store(&mut self, backup: Stored) {
         self.store = backup.lasting();
         self.disk = disk::Disk::blank();
         self.disk.commit(&self.store.lasting_changes());
         self.world.store_was_lost();
-        self.start_coordinator();
     }
 
     /// The store is as it was earlier, as after a failover to a database that lagged.
@@ -228,7 +253,11 @@ impl Sim {
         }
         for cluster in self.world.clusters.values() {
             for member in &cluster.members {
-                lines.push(format!("etcd: {} learner={}", member.name, member.learner));
+                let epoch = cluster.epoch;
+                lines.push(format!(
+                    "etcd of epoch {epoch}: {} learner={}",
+                    member.name, member.learner
+                ));
             }
         }
         lines.push(format!("cordoned: {:?}", self.world.cordoned()));
@@ -259,7 +288,7 @@ impl Sim {
     }
 
     /// Both muster and the model say that the cluster is complete.
-    pub(crate) fn is_ready(&self) -> bool {
+    pub fn is_ready(&self) -> bool {
         self.world.is_whole() && self.status().cluster.unwrap().phase() == Phase::Ready
     }
 
@@ -290,12 +319,42 @@ impl Sim {
             .iter()
             .for_each(|(name, _)| self.planner.as_mut().unwrap().detach(name, now));
         self.decide();
-        invariants::check_status(&self.status(), &self.world, self.now);
+        self.check_state();
+    }
+
+    fn check_state(&mut self) {
+        let status = self.status();
+        invariants::check_status(&status, &self.world, self.now);
+
+        let is_connected = |machine: &&Machine| {
+            let wire = self.wires.get(&machine.enrolled_as);
+            wire.is_some_and(|it| {
+                it.key == machine.key && !it.orphaned && it.last_heard == self.now
+            })
+        };
+        let connected = Vec::from_iter(self.world.machines.iter().filter(is_connected));
+        one_history::check_status(&status, &self.world, &connected);
+        self.lapses
+            .check(&self.world, &self.store.cluster, &connected, self.now);
+    }
+
+    fn serve_transfers(&mut self, index: usize) {
+        let planner = self.planner.as_mut().unwrap();
+        let machine = &mut self.world.machines[index];
+        let archived = self.archive.snapshots.len();
+        for (transfer, answer) in &mut machine.agent.transfers {
+            answer
+                .get_or_insert_with(|| self.archive.serve(planner, &machine.enrolled_as, transfer));
+        }
+        for snapshot in &self.archive.snapshots[archived..] {
+            let saved = self.world.saved_in(self.archive.database_of(snapshot));
+            one_history::check_snapshot(snapshot, saved.expect("a snapshot has no database"));
+        }
     }
 
     fn exchange(&mut self, index: usize) {
         let machine = &self.world.machines[index];
-        let wire = self.wires.get_mut(&machine.name);
+        let wire = self.wires.get_mut(&machine.enrolled_as);
         match wire.filter(|wire| wire.key == machine.key && !wire.orphaned) {
             Some(wire) if !machine.on || !machine.agent.connected => wire.orphaned = true,
             _ if !machine.on || machine.cut_off => {}
@@ -303,6 +362,7 @@ impl Sim {
                 wire.last_heard = self.now;
                 self.send_reports(index);
                 self.deliver_assignments(index);
+                self.serve_transfers(index);
             }
             None if self.rng.f64() < self.lag => {}
             None => self.connect(index),
@@ -313,7 +373,7 @@ impl Sim {
         let now = self.clock();
         let planner = self.planner.as_mut().unwrap();
         let machine = &self.world.machines[index];
-        let wire = self.wires.get_mut(&machine.name).unwrap();
+        let wire = self.wires.get_mut(&machine.enrolled_as).unwrap();
         let news = match machine.mimics {
             Some(other) => {
                 let plan = machine.agent.plan.clone();
@@ -342,15 +402,15 @@ impl Sim {
                 break;
             };
             if self.lag > 0.0 && self.rng.f64() < self.lag {
-                planner.report(&machine.name, report.clone(), now);
+                planner.report(&machine.enrolled_as, report.clone(), now);
             }
-            planner.report(&machine.name, report, now);
+            planner.report(&machine.enrolled_as, report, now);
         }
     }
 
     fn deliver_assignments(&mut self, index: usize) {
         let machine = &mut self.world.machines[index];
-        let wire = self.wires.get_mut(&machine.name).unwrap();
+        let wire = self.wires.get_mut(&machine.enrolled_as).unwrap();
         while self.rng.f64() >= self.lag {
             let Some(assignment) = wire.down.pop_front() else {
                 break;
@@ -381,6 +441,7 @@ impl Sim {
             Ok(name) => {
                 machine.agent.connected = true;
                 machine.certified = true;
+                machine.enrolled_as = name.clone();
                 let wire = Wire {
                     key: machine.key,
                     up: VecDeque::new(),
@@ -398,7 +459,7 @@ impl Sim {
                     source: machine.address,
                     previous: machine
                         .certified
-                        .then(|| (machine.pool.clone(), machine.name.clone())),
+                        .then(|| (machine.pool.clone(), machine.enrolled_as.clone())),
                     ..application(machine.key, machine.name.clone(), machine.pool.clone())
                 };
                 // The answer may be lost, and the machine then has no certificate.
@@ -445,6 +506,7 @@ impl Sim {
             }
         }
         self.notices.extend(decision.notices);
+        self.snapshot_answers.extend(decision.snapshots);
         for (name, key) in decision.dismissed {
             self.wires
                 .retain(|wired, wire| (wired, wire.key) != (&name, key));

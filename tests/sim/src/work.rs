@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 
 use muster_core::model::Time;
-use muster_proto::NodeName;
 use muster_proto::v1::check::Kind;
 use muster_proto::v1::service_step::Verb;
 use muster_proto::v1::step::Action;
-use muster_proto::v1::{Check, Step, WaitStep};
+use muster_proto::v1::{Check, Step, UploadStep, WaitStep};
+use muster_proto::{Digest, NodeName};
 
 use crate::command::{Command, Kubectl};
 
@@ -25,6 +25,12 @@ pub enum Work {
         url: String,
         path: String,
     },
+    /// One file of a snapshot, from the coordinator.
+    Download {
+        digest: Digest,
+        path: String,
+    },
+    Upload(UploadStep),
     /// RKE2's archive, of which only the program is modelled.
     Unpack {
         archive: String,
@@ -55,6 +61,7 @@ pub enum Query {
 pub enum Request {
     EtcdHealth,
     EtcdMembers,
+    EtcdMetrics,
     KubeletHealth,
     /// An API server's `/readyz`, without credentials.
     Api(SocketAddr),
@@ -90,6 +97,10 @@ impl Work {
                 to: rename.to,
             },
             Action::Read(read) => Self::Read(read.path),
+            Action::Fetch(fetch) if fetch.url.is_empty() => Self::Download {
+                digest: fetch.sha256.parse().unwrap(),
+                path: fetch.path,
+            },
             Action::Fetch(fetch) => Self::Fetch {
                 url: fetch.url,
                 path: fetch.path,
@@ -128,7 +139,7 @@ impl Work {
                 query => Self::Wait(query, Box::new(wait)),
             },
             Action::Folder(_) | Action::Keep(_) => Self::Nothing,
-            Action::Upload(_) => panic!("the simulated specs take no snapshots"),
+            Action::Upload(upload) => Self::Upload(upload),
             Action::Remove(_) => panic!("the simulated specs remove no files"),
         }
     }
@@ -153,6 +164,7 @@ impl Request {
         match path.split('?').next().unwrap() {
             "health" => Self::EtcdHealth,
             "v3/cluster/member/list" | "db/info" => Self::EtcdMembers,
+            "metrics" => Self::EtcdMetrics,
             "healthz" => Self::KubeletHealth,
             "readyz" => Self::Api(authority.parse().unwrap()),
             "ping" => Self::Ping(authority.parse().unwrap()),

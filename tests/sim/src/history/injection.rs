@@ -5,7 +5,7 @@ use muster_core::spec::{Spec, Version};
 use super::History;
 use super::departure::Way;
 use crate::cluster::Writes;
-use crate::fault::Fault;
+use crate::fault::{Fault, Severity};
 use crate::machine::{Machine, Role};
 use crate::specs::{set_max_pods, versions};
 
@@ -38,7 +38,15 @@ impl History {
                 has_coordinator && self.departure.is_none() && self.can_be_spared(index)
             }
             Fault::FollowUpDeparture => has_coordinator && self.departure.is_some(),
+            Fault::ToggleSnapshotFailure => role == Role::Server,
+            Fault::RestoreCluster | Fault::DestroyServers => {
+                has_coordinator && self.departure.is_none()
+            }
+            Fault::LoseQuorum => {
+                has_coordinator && self.departure.is_none() && role == Role::Server
+            }
             Fault::FollowAdvice
+            | Fault::SaveSnapshot
             | Fault::ApplySameSpec
             | Fault::ChangeLabels
             | Fault::ChangeSettings
@@ -59,7 +67,10 @@ impl History {
             (Role::Server, Some(_)) => false,
             (Role::Server, None) => {
                 let others_are_settled = world.is_whole()
-                    && world.machines.iter().all(|it| it.on)
+                    && world
+                        .machines
+                        .iter()
+                        .all(|it| it.on && !it.is_marked_as_superseded())
                     && self.sim.spec.pools[&machine.pool].count >= 3;
                 let record = &self.sim.store.cluster;
                 let is_unfounded = record.ca.is_none()
@@ -97,9 +108,15 @@ impl History {
                 sim.skew += direction * sim.rng.choice(CLOCK_JUMPS_MS).unwrap();
                 sim.start_coordinator();
             }
-            Fault::LoseStore => sim.lose_store(),
+            Fault::LoseStore => {
+                sim.lose_store();
+                self.disasters.note_loss();
+            }
             Fault::TakeBackup => self.backup = sim.store.clone(),
-            Fault::RestoreBackup => sim.restore(self.backup.clone()),
+            Fault::RestoreBackup => {
+                sim.restore(self.backup.clone());
+                self.disasters.note_loss();
+            }
             Fault::ChangeWrites => {
                 let kinds = [Writes::Succeed, Writes::LackSpace, Writes::Fail];
                 let writes = sim.rng.choice(kinds).unwrap();
@@ -119,10 +136,15 @@ impl History {
             Fault::RemoveNode => self.begin_departure(index, Way::Removal),
             Fault::ResetNode => self.begin_departure(index, Way::Reset),
             Fault::FollowUpDeparture => self.follow_up_departure(),
+            Fault::SaveSnapshot => self.save_snapshot(),
+            Fault::ToggleSnapshotFailure => machine.broken = machine.broken.xor(Some("save-etcd")),
+            Fault::RestoreCluster => self.restore_cluster(),
+            Fault::DestroyServers => self.destroy_servers(),
+            Fault::LoseQuorum => self.lose_quorum(index),
         }
     }
 
-    fn note_outage(&mut self, index: usize) {
+    pub(super) fn note_outage(&mut self, index: usize) {
         if self.sim.world.machines[index].role == Role::Server {
             self.last_outage = Some(self.sim.now);
         }
@@ -134,6 +156,7 @@ impl History {
         machine.rebuild();
         // What an operator has said of the old machine says nothing of the new one.
         world.removed.retain(|name| *name != machine.name);
+        self.disasters.note_loss();
         self.note_outage(index);
     }
 
@@ -173,6 +196,10 @@ impl History {
         let mut releases = versions(kubernetes.distro).into_iter();
         releases.find(|release| *release == present);
         let Some(next) = releases.next() else { return };
+        // The first snapshot must stay fit for a restore.
+        if self.severity == Severity::Disastrous && present != versions(kubernetes.distro)[0] {
+            return;
+        }
         let next: Version = next.parse().unwrap();
         // A new store cannot refuse to skip a minor version, so that is the operator's own care.
         let world = &self.sim.world;
@@ -221,5 +248,7 @@ fn strikes_a_machine(fault: Fault) -> bool {
             | Fault::DeleteFiles
             | Fault::RemoveNode
             | Fault::ResetNode
+            | Fault::ToggleSnapshotFailure
+            | Fault::LoseQuorum
     )
 }

@@ -2,19 +2,22 @@
 //! The seed decides everything, the distro included.
 
 mod departure;
+mod disasters;
 mod injection;
 mod recovery;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use muster_core::model::{Stored, Time};
-use muster_core::spec::{DistroName, Spec};
+use muster_core::spec::{DistroName, Snapshots, Spec};
 
 use crate::fault::Fault;
+pub use crate::fault::Severity;
 use crate::invariants::RECENTLY;
 use crate::sim::Sim;
 use crate::specs::{spec_for, standard_spec_for};
 use departure::Departure;
+use disasters::Disasters;
 
 /// Consecutive seeds go through these.
 const DISTROS: [DistroName; 4] = [
@@ -28,6 +31,7 @@ const WITHOUT_BALANCER: &str =
 
 struct History {
     sim: Sim,
+    severity: Severity,
     began: Time,
     /// One line for each thing that has happened.
     log: Vec<String>,
@@ -40,11 +44,12 @@ struct History {
     needs_consent: bool,
     /// The operator takes out one node at a time.
     departure: Option<Departure>,
+    disasters: Disasters,
 }
 
 /// `Err` is an account of the history, with its faults by name and what went wrong.
-pub fn run(seed: u64) -> Result<(), String> {
-    let mut history = History::new(seed);
+pub fn run(seed: u64, severity: Severity) -> Result<(), String> {
+    let mut history = History::new(seed, severity);
     let Err(panic) = catch_unwind(AssertUnwindSafe(|| history.play())) else {
         return Ok(());
     };
@@ -71,19 +76,24 @@ fn draw_spec(distro: DistroName, rng: &mut fastrand::Rng) -> Spec {
 }
 
 impl History {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, severity: Severity) -> Self {
         let distro = DISTROS[seed as usize % DISTROS.len()];
-        let spec = draw_spec(distro, &mut fastrand::Rng::with_seed(seed));
+        let mut spec = draw_spec(distro, &mut fastrand::Rng::with_seed(seed));
+        if severity == Severity::Disastrous {
+            spec.snapshots = Some(Snapshots::default());
+        }
         let sim = Sim::new(seed, spec);
         Self {
             began: sim.now,
             sim,
+            severity,
             log: Vec::new(),
             backup: Stored::default(),
             last_outage: None,
             max_pods: None,
             needs_consent: false,
             departure: None,
+            disasters: Disasters::default(),
         }
     }
 
@@ -100,10 +110,22 @@ impl History {
         self.sim.step();
     }
 
+    /// Lets fewer than `limit` ticks pass.
+    fn pause(&mut self, limit: u32) {
+        for _ in 0..self.sim.rng.u32(..limit) {
+            self.step();
+        }
+    }
+
     fn play(&mut self) {
         self.sim.lag = self.sim.rng.f64() * 0.5;
-        // Most histories disturb the formation. The rest have a cluster to change from the start.
-        if self.sim.rng.u8(..3) == 0 {
+        // Most ordinary histories disturb the formation. The rest have a cluster from the start.
+        if self.severity == Severity::Disastrous {
+            self.sim.boot_all();
+            self.sim.run_until_ready();
+            self.sim.save_snapshot().unwrap();
+            self.note("the cluster has formed, and has a snapshot");
+        } else if self.sim.rng.u8(..3) == 0 {
             self.sim.boot_all();
             self.sim.run_until_ready();
             self.note("the cluster has formed");
@@ -115,10 +137,8 @@ impl History {
         for _ in 0..self.sim.rng.usize(1..30) {
             // Mostly within one step of a task, sometimes past a grace period.
             let longest_pause = if self.sim.rng.u8(..8) == 0 { 260 } else { 14 };
-            for _ in 0..self.sim.rng.u32(..longest_pause) {
-                self.step();
-            }
-            let fault = Fault::draw(&mut self.sim.rng);
+            self.pause(longest_pause);
+            let fault = Fault::draw(self.severity, &mut self.sim.rng);
             self.inject(fault);
         }
         self.recover();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_proto::NodeName;
 use muster_proto::v1::Phase;
 
-use super::History;
+use super::{History, Severity};
 use crate::cluster::Writes;
 use crate::machine::{KubeletSettings, Role};
 
@@ -20,6 +20,7 @@ impl History {
             machine.on = true;
             machine.cut_off = false;
             machine.mimics = None;
+            machine.broken = None;
         }
         self.sim.world.writes = Writes::Succeed;
         if self.sim.planner.is_none() {
@@ -40,6 +41,7 @@ impl History {
                 self.sim.consent();
             }
             self.follow_up_departure();
+            self.follow_up_disaster();
             self.retry_failed_nodes(&mut retried);
         }
         let outdated = self.outdated_kubelets();
@@ -67,6 +69,7 @@ impl History {
             && self.sim.world.cordoned().is_empty()
             && self.outdated_kubelets().is_empty()
             && self.sim.is_ready()
+            && (self.severity == Severity::Ordinary || self.has_survived())
     }
 
     /// Those that do not run with the spec's version and settings.

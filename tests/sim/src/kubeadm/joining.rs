@@ -6,11 +6,12 @@ use std::time::Duration;
 use muster_core::model::Time;
 use serde_json::Value;
 
-use super::read_config;
 use super::restarts::start_kubelet;
+use super::{read_config, write_manifests};
 use crate::cluster::{Cluster, Member, World};
 use crate::invariants;
 use crate::kubernetes::NO_ANSWER;
+use crate::machine::Machine;
 use crate::work::{StepState, Tick};
 
 /// kubeadm gives up after four minutes.
@@ -21,12 +22,12 @@ const ADMIN_KUBECONFIG: &str = "clusters: [{cluster: {certificate-authority-data
                                 users: [{user: {client-certificate-data: C, client-key-data: K}}]";
 
 pub fn register(world: &mut World, index: usize, path: &str, now: Time) -> StepState {
-    if !world.reaches_own_cluster(index) {
-        return StepState::Failed(NO_ANSWER.into());
-    }
     let machine = &world.machines[index];
+    let Some(history) = world.reached_by(machine).map(str::to_owned) else {
+        return StepState::Failed(NO_ANSWER.into());
+    };
     let config = read_config(machine, path);
-    let cluster = world.clusters.get_mut(machine.ca().unwrap()).unwrap();
+    let cluster = world.cluster_mut(&history);
     let token = &config["bootstrapTokens"][0];
     let seconds = token["ttl"]
         .as_str()
@@ -44,19 +45,30 @@ pub fn register(world: &mut World, index: usize, path: &str, now: Time) -> StepS
     StepState::Done
 }
 
+/// A founder gets its CA, and so these, only from `kubeadm init` in this model.
+pub fn make_kubeconfigs(machine: &mut Machine) -> StepState {
+    if machine.ca().is_some() {
+        machine
+            .disk
+            .insert("/etc/kubernetes/admin.conf".into(), ADMIN_KUBECONFIG.into());
+        machine.give_kubelet_credentials();
+    }
+    StepState::Done
+}
+
 pub fn init(world: &mut World, index: usize, path: &str, tick: Tick) -> StepState {
     match tick.count {
         0 => {
             world.begin_cluster(index, tick.rng);
             let machine = &mut world.machines[index];
-            machine
-                .disk
-                .insert("/etc/kubernetes/admin.conf".into(), ADMIN_KUBECONFIG.into());
-            machine.give_kubelet_credentials();
+            make_kubeconfigs(machine);
+            write_manifests(machine);
             start_kubelet(machine);
         }
         2 if world.machines[index].member_id().is_none() => world.begin_etcd(index, tick.rng),
-        6.. if world.reaches_own_cluster(index) || tick.count > PATIENCE_TICKS => {
+        6.. if world.reached_by(&world.machines[index]).is_some()
+            || tick.count > PATIENCE_TICKS =>
+        {
             return register(world, index, path, tick.now);
         }
         _ => {}
@@ -72,14 +84,14 @@ pub fn join(world: &mut World, index: usize, path: &str, tick: Tick) -> StepStat
         .as_str()
         .unwrap();
     let ca = machine.disk[&discovery.replace("discovery.yaml", "ca.crt")].clone();
-    if world.at_endpoint() != Some(&ca) {
+    let Some(history) = world.at_endpoint_with(&ca).map(str::to_owned) else {
         if tick.count > PATIENCE_TICKS {
             return StepState::Failed(NO_ANSWER.into());
         }
         return StepState::Busy;
-    }
+    };
     if tick.count == 0
-        && let Err(refusal) = preflight(world, index, &ca, &config, tick.now)
+        && let Err(refusal) = preflight(world, index, &history, &config, tick.now)
     {
         return StepState::Failed(refusal.into());
     }
@@ -97,26 +109,26 @@ pub fn join(world: &mut World, index: usize, path: &str, tick: Tick) -> StepStat
         world.machines[index].give_kubelet_credentials();
         StepState::Busy
     } else if config.get("controlPlane").is_some() {
-        join_etcd(world, index, &ca, tick)
+        join_etcd(world, index, &history, tick)
     } else {
         StepState::Done
     }
 }
 
-fn join_etcd(world: &mut World, index: usize, ca: &str, tick: Tick) -> StepState {
+fn join_etcd(world: &mut World, index: usize, history: &str, tick: Tick) -> StepState {
     let machine = &world.machines[index];
-    let members = &world.clusters[ca].members;
+    let members = &world.clusters[history].members;
     let Some(own) = members
         .iter()
         .position(|member| member.address == machine.address)
     else {
-        invariants::check_etcd_join(world, ca, &machine.name);
+        invariants::check_etcd_join(world, history, &machine.name);
         // A member may have died since the planner looked, which no planner can know.
-        if !members.iter().all(|member| world.is_alive(ca, member)) {
+        if !members.iter().all(|member| world.is_alive(history, member)) {
             return StepState::Failed("unhealthy cluster".into());
         }
         let learner = Member::new_learner(machine, tick.rng);
-        world.cluster_mut(ca).members.push(learner);
+        world.cluster_mut(history).members.push(learner);
         return StepState::Busy;
     };
     let Member { id, learner, .. } = members[own];
@@ -127,8 +139,9 @@ fn join_etcd(world: &mut World, index: usize, ca: &str, tick: Tick) -> StepState
             "invariant 5: {name} joined before its dead predecessor had left"
         );
         world.machines[index].set_member_id(id);
+        write_manifests(&mut world.machines[index]);
     } else if learner {
-        world.cluster_mut(ca).members[own].learner = false;
+        world.cluster_mut(history).members[own].learner = false;
     } else if tick.count >= SERVER_JOIN_TICKS {
         return StepState::Done;
     }
@@ -147,12 +160,12 @@ fn skips(config: &Value, phase: &str) -> bool {
 fn preflight(
     world: &World,
     index: usize,
-    ca: &str,
+    history: &str,
     config: &Value,
     now: Time,
 ) -> Result<(), &'static str> {
     let machine = &world.machines[index];
-    let cluster = &world.clusters[ca];
+    let cluster = &world.clusters[history];
     check_credentials(cluster, config, now)?;
     let is_heard = cluster
         .nodes

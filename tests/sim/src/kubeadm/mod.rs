@@ -3,9 +3,12 @@
 
 mod joining;
 mod restarts;
+mod restoring;
 
 use muster_proto::v1::service_step::Verb;
 use serde_json::{Value, json};
+
+pub use restoring::KubeletService;
 
 use crate::cluster::{Member, World, Writes};
 use crate::command::{Command, KubeadmCommand, Script};
@@ -19,6 +22,17 @@ const IMAGE_VERSION: &str = "v1.34.3";
 /// Holds the release of the static pods.
 const API_VERSION: &str = "/etc/kubernetes/manifests/version";
 
+/// Under /etc/kubernetes/pki.
+const KEYS: [&str; 7] = [
+    "ca.key",
+    "front-proxy-ca.crt",
+    "front-proxy-ca.key",
+    "etcd/ca.crt",
+    "etcd/ca.key",
+    "sa.key",
+    "sa.pub",
+];
+
 pub struct Kubeadm;
 
 fn installed_version(machine: &Machine) -> &str {
@@ -26,6 +40,12 @@ fn installed_version(machine: &Machine) -> &str {
         .disk
         .get(PROGRAMS)
         .map_or(IMAGE_VERSION, String::as_str)
+}
+
+fn write_manifests(machine: &mut Machine) {
+    machine
+        .disk
+        .insert(restoring::MANIFEST.into(), String::new());
 }
 
 /// The first document of a YAML file.
@@ -40,20 +60,26 @@ fn run_kubeadm(world: &mut World, index: usize, command: &KubeadmCommand, tick: 
         KubeadmCommand::Join { config } => joining::join(world, index, config, tick),
         KubeadmCommand::Upgrade => restarts::restart_static_pods(world, index, tick.count),
         KubeadmCommand::StartKubelet => restarts::restart_kubelet(world, index),
+        KubeadmCommand::MakeKubeconfigs => joining::make_kubeconfigs(&mut world.machines[index]),
+        KubeadmCommand::WriteManifests => {
+            write_manifests(&mut world.machines[index]);
+            StepState::Done
+        }
         KubeadmCommand::Reset => {
             let machine = &mut world.machines[index];
             machine.disk.remove(&machine.layout.kubelet);
             machine.disk.remove(API_VERSION);
+            machine.disk.remove(restoring::MANIFEST);
             StepState::Done
         }
         KubeadmCommand::Version => StepState::Done,
     }
 }
 
-fn member_list(world: &World, ca: &str) -> String {
+fn member_list(world: &World, history: &str) -> String {
     let describe = |member: &Member| {
         // A learner that never started has no name.
-        let has_started = !member.learner || world.is_alive(ca, member);
+        let has_started = !member.learner || world.is_alive(history, member);
         json!({
             "ID": member.id.to_string(),
             "name": if has_started { member.name.as_str() } else { "" },
@@ -61,7 +87,8 @@ fn member_list(world: &World, ca: &str) -> String {
             "isLearner": member.learner,
         })
     };
-    json!({"members": Vec::from_iter(world.clusters[ca].members.iter().map(describe))}).to_string()
+    json!({"members": Vec::from_iter(world.clusters[history].members.iter().map(describe))})
+        .to_string()
 }
 
 impl DistroModel for Kubeadm {
@@ -70,6 +97,9 @@ impl DistroModel for Kubeadm {
             ca: "/etc/kubernetes/pki/ca.crt".into(),
             etcd: "/var/lib/etcd/member".into(),
             kubelet: "/etc/kubernetes/kubelet.conf".into(),
+            keys: KEYS
+                .map(|name| format!("/etc/kubernetes/pki/{name}"))
+                .into(),
             stage: "/etc/kubernetes/muster/stage".into(),
         }
     }
@@ -85,6 +115,17 @@ impl DistroModel for Kubeadm {
             Command::Script(Script::StopStaticPods) => {
                 machine.disk.remove(&machine.layout.kubelet);
                 machine.disk.remove(&machine.layout.etcd);
+            }
+            Command::Script(Script::SaveEtcd { file }) => {
+                return world.save_etcd(index, file, tick.count);
+            }
+            Command::Script(Script::StopEtcd) => restoring::stop_control_plane(machine),
+            Command::Script(Script::RunEtcdutl {
+                pod_file,
+                epoch,
+                aside,
+            }) => {
+                return restoring::run_etcdutl(world, index, [pod_file, epoch, aside], tick);
             }
             _ => panic!("a kubeadm node was given another distro's command"),
         }
@@ -109,21 +150,27 @@ impl DistroModel for Kubeadm {
                 };
                 Some(json!({"reason": alarm}).to_string())
             }
-            Request::EtcdMembers => world.served_by(machine).map(|ca| member_list(world, ca)),
+            Request::EtcdMembers => world
+                .served_by(machine)
+                .map(|history| member_list(world, history)),
             Request::KubeletHealth => machine.has_valid_kubelet_settings().then(String::new),
             Request::Api(address) => world.answering_at(address.ip()).map(|_| "ok".to_owned()),
-            Request::Ping(_) => None,
+            Request::Ping(_) | Request::EtcdMetrics => None,
         };
         body.map(Response::ok)
     }
 
-    /// The kubelet is taken to run whenever it has its credentials.
-    fn control(&self, _: &mut World, _: usize, _: Verb) -> StepState {
+    fn control(&self, world: &mut World, index: usize, verb: Verb) -> StepState {
+        restoring::control(&mut world.machines[index], verb);
         StepState::Done
     }
 
+    fn run_in_background(&self, world: &mut World, index: usize, _: Tick) {
+        restoring::start_static_pods(&mut world.machines[index]);
+    }
+
     fn runs_control_plane(&self, machine: &Machine) -> bool {
-        !machine.restarting
+        !machine.restarting && !machine.kubelet_service.control_plane_is_down
     }
 
     fn is_restarting(&self, machine: &Machine) -> bool {
@@ -137,7 +184,11 @@ impl DistroModel for Kubeadm {
             .map_or(installed_version(machine), String::as_str)
     }
 
-    fn kubelet_reports(&self, world: &World, index: usize) -> bool {
-        world.machines[index].has_kubelet_credentials() && world.reaches_own_cluster(index)
+    fn kubelet_reports_to<'a>(&self, world: &'a World, index: usize) -> Option<&'a str> {
+        let machine = &world.machines[index];
+        if !machine.has_kubelet_credentials() || machine.kubelet_service.is_stopped {
+            return None;
+        }
+        world.reached_by(machine)
     }
 }

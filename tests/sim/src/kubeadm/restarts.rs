@@ -31,10 +31,12 @@ pub fn restart_static_pods(world: &mut World, index: usize, ticks: u32) -> StepS
 }
 
 pub fn restart_kubelet(world: &mut World, index: usize) -> StepState {
-    invariants::check_drained(world, index);
-    let machine = &mut world.machines[index];
-    start_kubelet(machine);
-    world.restarted.push(machine.name.clone());
+    let machine = &world.machines[index];
+    if machine.is_marked_as_member() {
+        invariants::check_drained(world, index);
+        world.restarted.push(machine.name.clone());
+    }
+    start_kubelet(&mut world.machines[index]);
     invariants::check_skew(world, index);
     StepState::Done
 }
@@ -42,6 +44,8 @@ pub fn restart_kubelet(world: &mut World, index: usize) -> StepState {
 /// The kubelet takes the program and the settings that are on the disk now.
 pub fn start_kubelet(machine: &mut Machine) {
     let max_pods = read_config(machine, KUBELET_PATCH)["maxPods"].as_i64();
+    machine.kubelet_service.is_stopped = false;
+    machine.registered_in = None;
     machine.kubelet = KubeletSettings {
         version: installed_version(machine).to_owned(),
         max_pods,

@@ -4,6 +4,7 @@
 //! the service. Servers with etcd alone, or without it, are not modelled.
 
 mod config;
+mod restoring;
 mod service;
 mod starting;
 
@@ -37,10 +38,10 @@ impl Rancher {
     }
 }
 
-fn member_list(world: &World, ca: &str) -> String {
+fn member_list(world: &World, history: &str) -> String {
     let describe = |member: &Member| {
         // A learner that never started has no name. The others' end in eight hex digits.
-        let has_started = !member.learner || world.is_alive(ca, member);
+        let has_started = !member.learner || world.is_alive(history, member);
         let name = format!("{}-{:08x}", member.name, member.id >> 32);
         json!({
             "ID": member.id,
@@ -49,7 +50,8 @@ fn member_list(world: &World, ca: &str) -> String {
             "isLearner": member.learner,
         })
     };
-    json!({"members": Vec::from_iter(world.clusters[ca].members.iter().map(describe))}).to_string()
+    json!({"members": Vec::from_iter(world.clusters[history].members.iter().map(describe))})
+        .to_string()
 }
 
 fn etcd_health(world: &World, machine: &Machine) -> Response {
@@ -64,10 +66,24 @@ fn etcd_health(world: &World, machine: &Machine) -> Response {
     }
 }
 
-/// Whether any server of this machine's cluster serves the API. A node that has joined knows them
-/// all, and needs the endpoint no longer.
-fn reaches_a_server(world: &World, machine: &Machine) -> bool {
-    machine.ca().is_some_and(|ca| world.has_quorum(ca))
+/// The cluster whose API this machine reaches. A server asks its own. A worker knows all the
+/// servers of the cluster that it last reached, and needs the endpoint only if none of them serves.
+fn reached_by<'a>(world: &'a World, machine: &Machine) -> Option<&'a str> {
+    if machine.role == Role::Server {
+        return world
+            .history_of(machine)
+            .filter(|history| world.has_quorum(history));
+    }
+    let known = machine.service.known_cluster.as_ref();
+    let known = known.and_then(|history| world.clusters.get_key_value(history));
+    match known {
+        Some((history, cluster))
+            if machine.ca() == Some(&cluster.ca) && world.has_quorum(history) =>
+        {
+            Some(history)
+        }
+        _ => world.reached_by(machine),
+    }
 }
 
 impl DistroModel for Rancher {
@@ -82,11 +98,12 @@ impl DistroModel for Rancher {
             ca: format!("{data}/{folder_of_ca}/server-ca.crt"),
             etcd: format!("{data}/server/db/etcd/member"),
             kubelet: format!("{data}/agent/client-kubelet.crt"),
+            keys: vec![format!("{data}/server/tls/server-ca.key")],
             stage: format!("/etc/rancher/{}/muster-stage", self.name()),
         }
     }
 
-    fn run(&self, world: &mut World, index: usize, command: &Command, _: Tick) -> StepState {
+    fn run(&self, world: &mut World, index: usize, command: &Command, tick: Tick) -> StepState {
         let machine = &mut world.machines[index];
         match command {
             Command::Script(Script::CheckVersion { program, version }) => {
@@ -98,6 +115,26 @@ impl DistroModel for Rancher {
             Command::Script(Script::SetAside { data, aside }) => {
                 invariants::check_stopped(machine);
                 machine.move_files(data, aside);
+            }
+            Command::Script(Script::SaveEtcd { file }) => {
+                return restoring::save_etcd(world, index, file, tick.count);
+            }
+            Command::Script(Script::StopEtcd) => service::stop_control_plane(world, index),
+            Command::Script(Script::KeepEtcd { copy }) => {
+                let Some(member) = machine.member_id() else {
+                    return StepState::Failed("it holds no data of a member".into());
+                };
+                machine.disk.insert(copy.clone(), member.to_string());
+            }
+            Command::Script(Script::PrepareSnapshot {
+                source,
+                target,
+                revision_bump,
+            }) => {
+                return restoring::prepare_snapshot(world, index, [source, target], *revision_bump);
+            }
+            Command::Script(Script::ResetCluster { snapshot }) => {
+                return restoring::reset_cluster(*self, world, index, snapshot.as_deref(), tick);
             }
             _ => panic!(
                 "a node of {} was given another distro's command",
@@ -127,9 +164,10 @@ impl DistroModel for Rancher {
             Request::EtcdHealth => service
                 .runs_control_plane
                 .then(|| etcd_health(world, machine)),
+            Request::EtcdMetrics => None,
             Request::EtcdMembers if !service.is_running() => None,
             Request::EtcdMembers => Some(match world.served_by(machine) {
-                Some(ca) => Response::ok(member_list(world, ca)),
+                Some(history) => Response::ok(member_list(world, history)),
                 None => Response {
                     status: 500,
                     body: "etcd does not answer".into(),
@@ -165,6 +203,9 @@ impl DistroModel for Rancher {
 
     fn run_in_background(&self, world: &mut World, index: usize, tick: Tick) {
         service::run(*self, world, index, tick.rng);
+        if let Some(history) = self.kubelet_reports_to(world, index) {
+            world.machines[index].service.known_cluster = Some(history.to_owned());
+        }
     }
 
     fn runs_control_plane(&self, machine: &Machine) -> bool {
@@ -179,24 +220,30 @@ impl DistroModel for Rancher {
         &machine.service.api_version
     }
 
-    fn kubelet_reports(&self, world: &World, index: usize) -> bool {
+    fn kubelet_reports_to<'a>(&self, world: &'a World, index: usize) -> Option<&'a str> {
         let machine = &world.machines[index];
-        machine.service.state == State::Ready && reaches_a_server(world, machine)
+        reached_by(world, machine).filter(|_| machine.service.state == State::Ready)
     }
 
-    fn finalize_node(&self, world: &mut World, ca: &str, node: &NodeName) {
-        let cluster = world.cluster_mut(ca);
+    fn finalize_node(&self, world: &mut World, history: &str, node: &NodeName) {
+        let cluster = world.cluster_mut(history);
         let Some(member) = cluster.nodes.get(node).map(|node| node.member) else {
             return;
         };
         cluster.passwords.of_nodes.remove(node);
         if let Some(id) = member {
-            world.remove_member(ca, id);
+            world.remove_member(history, id);
         }
     }
 
-    fn request_member_removal(&self, world: &mut World, ca: &str, node: &NodeName, word: &str) {
-        let Some(id) = world.clusters[ca].nodes[node].member else {
+    fn request_member_removal(
+        &self,
+        world: &mut World,
+        history: &str,
+        node: &NodeName,
+        word: &str,
+    ) {
+        let Some(id) = world.clusters[history].nodes[node].member else {
             return;
         };
         // At the lower-case word an RKE2 server stops its own etcd, and may win the race with the
@@ -210,8 +257,8 @@ impl DistroModel for Rancher {
                 machine.service.runs_control_plane = false;
             }
         }
-        if word.eq_ignore_ascii_case("true") && world.has_quorum(ca) {
-            world.remove_member(ca, id);
+        if word.eq_ignore_ascii_case("true") && world.has_quorum(history) {
+            world.remove_member(history, id);
         }
     }
 }

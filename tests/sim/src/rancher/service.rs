@@ -49,6 +49,8 @@ pub struct Service {
     pub(super) is_interrupted: bool,
     /// The release of the API server that it last started.
     pub(super) api_version: String,
+    /// The cluster whose servers a worker has in its own load balancer.
+    pub(super) known_cluster: Option<String>,
 }
 
 impl Service {
@@ -113,7 +115,8 @@ pub fn stop_control_plane(world: &mut World, index: usize) {
     let machine = &world.machines[index];
     let interrupts_a_member = machine.service.runs_control_plane
         && machine.is_marked_as_member()
-        && world.member_of(machine).is_some();
+        && world.member_of(machine).is_some()
+        && !world.is_superseded(machine);
     if interrupts_a_member {
         invariants::check_control_plane_restart(world, index);
     }
@@ -125,6 +128,7 @@ pub fn stop_control_plane(world: &mut World, index: usize) {
 fn start(distro: Rancher, world: &mut World, index: usize, started_by: StartedBy) {
     let machine = &mut world.machines[index];
     let config = Config::read(distro, machine).expect("a service was started without its program");
+    machine.registered_in = None;
     let service = &mut machine.service;
     service.config = config;
     service.state = State::Starting(WARM_UP_TICKS);

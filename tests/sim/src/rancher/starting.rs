@@ -7,7 +7,7 @@ use std::net::SocketAddr;
 use muster_proto::{Digest, NodeName};
 
 use super::service::{self, StartedBy};
-use super::{Rancher, reaches_a_server};
+use super::{Rancher, reached_by};
 use crate::cluster::{Member, World};
 use crate::invariants;
 use crate::machine::Role;
@@ -16,9 +16,9 @@ use crate::machine::Role;
 const NODE_PASSWORD: &str = "/etc/rancher/node/password";
 
 /// What a cluster asks of those who join it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Passwords {
-    of_servers: String,
+    pub(super) of_servers: String,
     of_workers: String,
     /// The first machine to use a name sets its password, and no other can use that name.
     pub of_nodes: BTreeMap<NodeName, String>,
@@ -76,13 +76,13 @@ fn found(distro: Rancher, world: &mut World, index: usize, rng: &mut fastrand::R
 }
 
 /// Whether a cluster answers at this address, and it and the machine accept each other. The
-/// machine then has that cluster's CA.
+/// machine then has that cluster's CA, and knows its servers.
 fn log_in(world: &mut World, index: usize, server: SocketAddr) -> bool {
     let servers = world.behind(server.ip());
     let mut supervisors = servers
         .into_iter()
         .filter(|server| server.service.is_running());
-    let Some(ca) = supervisors.find_map(|server| world.served_by(server)) else {
+    let Some(history) = supervisors.find_map(|server| world.served_by(server)) else {
         return false;
     };
     let machine = &world.machines[index];
@@ -92,7 +92,8 @@ fn log_in(world: &mut World, index: usize, server: SocketAddr) -> bool {
         "{} would trust any server",
         machine.name
     );
-    let passwords = &world.clusters[ca].passwords;
+    let ca = &world.clusters[history].ca;
+    let passwords = &world.clusters[history].passwords;
     let password = if machine.role == Role::Server {
         &passwords.of_servers
     } else {
@@ -101,12 +102,16 @@ fn log_in(world: &mut World, index: usize, server: SocketAddr) -> bool {
     if token.ca_hash != Some(Digest::of(ca)) || token.password != *password {
         return false;
     }
-    if let Some(own) = machine.ca() {
-        return own == ca;
+    if machine.ca().is_some_and(|own| own != ca) {
+        return false;
     }
-    let ca = ca.to_owned();
-    invariants::check_settling(world, &ca);
-    world.machines[index].set_ca(&ca);
+    let history = history.to_owned();
+    if machine.ca().is_none() {
+        let ca = ca.clone();
+        invariants::check_settling(world, &ca);
+        world.machines[index].set_ca(&ca);
+    }
+    world.machines[index].service.known_cluster = Some(history);
     true
 }
 
@@ -137,8 +142,8 @@ fn join_server(
         return Start::GoesOn;
     }
     let machine = &world.machines[index];
-    let ca = machine.ca().unwrap().to_owned();
-    let members = &world.clusters[&ca].members;
+    let history = machine.service.known_cluster.clone().unwrap();
+    let members = &world.clusters[&history].members;
     let own = members
         .iter()
         .find(|member| member.address == machine.address);
@@ -151,7 +156,7 @@ fn join_server(
     }
     // The planner answers only for the moment at which muster starts the service.
     if machine.service.started_by == StartedBy::Muster {
-        invariants::check_etcd_join(world, &ca, &machine.name);
+        invariants::check_etcd_join(world, &history, &machine.name);
     }
     if own.is_some() {
         return Start::Exits;
@@ -159,10 +164,10 @@ fn join_server(
     // etcd takes one learner at a time, and only while all its members are healthy.
     if members
         .iter()
-        .all(|member| !member.learner && world.is_alive(&ca, member))
+        .all(|member| !member.learner && world.is_alive(&history, member))
     {
         let learner = Member::new_learner(machine, rng);
-        world.cluster_mut(&ca).members.push(learner);
+        world.cluster_mut(&history).members.push(learner);
     } else {
         world.machines[index].service.started_by = StartedBy::Systemd;
     }
@@ -201,10 +206,10 @@ fn resume_server(
     if !learner {
         return start_kubelet(world, index, rng);
     }
-    let ca = machine.ca().unwrap().to_owned();
-    if world.has_quorum(&ca) {
+    let history = world.history_of(machine).unwrap().to_owned();
+    if world.has_quorum(&history) {
         for member in world
-            .cluster_mut(&ca)
+            .cluster_mut(&history)
             .members
             .iter_mut()
             .filter(|it| it.id == id)
@@ -216,9 +221,9 @@ fn resume_server(
 }
 
 fn start_kubelet(world: &mut World, index: usize, rng: &mut fastrand::Rng) -> Start {
-    if !reaches_a_server(world, &world.machines[index]) {
+    let Some(history) = reached_by(world, &world.machines[index]).map(str::to_owned) else {
         return Start::GoesOn;
-    }
+    };
     let machine = &mut world.machines[index];
     let new_password = || rng.u64(..).to_string();
     let own = machine
@@ -226,12 +231,7 @@ fn start_kubelet(world: &mut World, index: usize, rng: &mut fastrand::Rng) -> St
         .entry(NODE_PASSWORD.into())
         .or_insert_with(new_password)
         .clone();
-    let known = &mut world
-        .clusters
-        .get_mut(machine.ca().unwrap())
-        .unwrap()
-        .passwords
-        .of_nodes;
+    let known = &mut world.clusters.get_mut(&history).unwrap().passwords.of_nodes;
     if *known
         .entry(machine.name.clone())
         .or_insert_with(|| own.clone())

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Mutex;
 
-use crate::sim::history;
+use crate::sim::history::{self, Severity};
 
 const DEFAULT_SEEDS: Range<u64> = 0..100;
 /// No further history is begun once this many have failed.
@@ -21,14 +21,28 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn every_invariant_holds_under_faults_and_the_cluster_forms_once_they_stop() {
-    let seeds = Mutex::new(seeds());
+    run_histories(seeds(), Severity::Ordinary);
+}
+
+/// These histories are longer, so only the first quarter of the seeds is run.
+#[test]
+fn one_history_is_left_after_any_restores_and_recoveries_under_faults() {
+    let Range { start, end } = seeds();
+    run_histories(
+        start..start + (end - start).div_ceil(4),
+        Severity::Disastrous,
+    );
+}
+
+fn run_histories(seeds: Range<u64>, severity: Severity) {
+    let seeds = Mutex::new(seeds);
     let failed = Mutex::new(Vec::new());
     let work = || {
         while failed.lock().unwrap().len() < MOST_FAILURES {
             let Some(seed) = seeds.lock().unwrap().next() else {
                 break;
             };
-            if let Err(account) = history::run(seed) {
+            if let Err(account) = history::run(seed, severity) {
                 eprintln!("\n{account}\n");
                 failed.lock().unwrap().push(seed);
             }

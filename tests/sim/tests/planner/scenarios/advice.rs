@@ -3,10 +3,8 @@
 use muster_proto::Digest;
 use muster_proto::v1::Phase;
 
-use super::{approve, disks, formed, name, remove_by_force};
+use super::{HEADS, approve, disks, formed, name, remove_by_force};
 use crate::sim::Sim;
-
-const HEADS: [&str; 3] = ["heads-0", "heads-1", "heads-2"];
 
 fn voters(sim: &Sim) -> Vec<u64> {
     let members = sim

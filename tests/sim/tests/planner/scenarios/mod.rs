@@ -8,17 +8,22 @@ mod damage;
 mod founding;
 mod golden;
 mod health;
+mod one_history;
 mod races;
 mod recovery;
+mod restoring;
 mod running;
+mod saving;
 
 use crate::sim::{self, Sim};
 use muster_core::planner::Planner;
-use muster_core::spec::{Pool, Spec};
+use muster_core::spec::{DistroName, Pool, Spec};
 use muster_proto::v1::PlanResponse;
 use serde_json::json;
 
 const CA: &str = "/etc/kubernetes/pki/ca.crt";
+const HEADS: [&str; 3] = ["heads-0", "heads-1", "heads-2"];
+const DISTROS: [DistroName; 3] = [DistroName::Kubeadm, DistroName::Rke2, DistroName::K3s];
 
 fn booted(heads: usize, workers: usize) -> Sim {
     let mut sim = Sim::new(1, sim::standard_spec(heads, workers));

@@ -1,5 +1,7 @@
 //! The invariants of `docs/architecture.md`, each checked at the moment when it could be broken.
 
+pub mod one_history;
+
 use std::time::Duration;
 
 use muster_core::model::{ClusterRecord, JoinSecrets, RolloutStage, Stored, Time};
@@ -7,9 +9,9 @@ use muster_core::render::haproxy::Backends;
 use muster_core::spec::DistroName;
 use muster_proto::NodeName;
 use muster_proto::v1::step::Action;
-use muster_proto::v1::{Assignment, Phase, Status};
+use muster_proto::v1::{Assignment, Phase, Status, Task};
 
-use crate::cluster::{Member, World};
+use crate::cluster::{Cluster, Member, World};
 use crate::machine::{Machine, Role};
 
 /// The planner's limit on an observation's age, and the time that it may spend in flight.
@@ -35,9 +37,11 @@ pub fn check_cluster_record(
     connected: &[&NodeName],
     world: &mut World,
 ) {
+    world.latest_epoch = world.latest_epoch.max(after.epoch.into());
     let refounded = after.abandoned.len() > before.abandoned.len();
     if refounded {
         world.settled = None;
+        world.latest_epoch = 0;
         world.granted = false;
     }
     assert!(
@@ -75,8 +79,8 @@ pub fn check_cluster_record(
 }
 
 /// Called when a learner is about to be added.
-pub fn check_etcd_join(world: &World, ca: &str, name: &NodeName) {
-    let members = &world.clusters[ca].members;
+pub fn check_etcd_join(world: &World, history: &str, name: &NodeName) {
+    let members = &world.clusters[history].members;
     assert!(
         members.iter().all(|member| member.name != *name),
         "invariant 5: {name} joined before its dead predecessor had left"
@@ -88,9 +92,9 @@ pub fn check_etcd_join(world: &World, ca: &str, name: &NodeName) {
 }
 
 /// Called when a member is about to be taken out of etcd.
-pub fn check_member_removal(world: &World, ca: &str, leaving: &Member) {
+pub fn check_member_removal(world: &World, history: &str, leaving: &Member) {
     assert!(
-        !world.is_alive(ca, leaving) || world.removed.contains(&leaving.name),
+        !world.is_alive(history, leaving) || world.removed.contains(&leaving.name),
         "invariant 5: the live member {} was removed",
         leaving.name
     );
@@ -99,14 +103,19 @@ pub fn check_member_removal(world: &World, ca: &str, leaving: &Member) {
 /// Called when muster is about to take a server's etcd and API down.
 pub fn check_control_plane_restart(world: &World, index: usize) {
     let machine = &world.machines[index];
-    let ca = machine.ca().unwrap();
-    let members = &world.clusters[ca].members;
+    // The restart began before the restore, which is about to stop the whole of that cluster.
+    if world.is_superseded(machine) {
+        return;
+    }
+    let history = world.history_of(machine).unwrap();
+    let members = &world.clusters[history].members;
     let voters = || members.iter().filter(|member| !member.learner);
-    let stays_up =
-        |member: &&Member| Some(member.id) != machine.member_id() && world.is_alive(ca, member);
+    let stays_up = |member: &&Member| {
+        Some(member.id) != machine.member_id() && world.is_alive(history, member)
+    };
     let keeps_quorum = voters().filter(stays_up).count() > voters().count() / 2;
     // One or two members can never spare one.
-    let had_a_choice = members.len() >= 3 && world.has_quorum(ca) && !world.has_unseen_outage;
+    let had_a_choice = members.len() >= 3 && world.has_quorum(history) && !world.has_unseen_outage;
     assert!(
         keeps_quorum || !had_a_choice,
         "invariant 5: a restart cost etcd its quorum, on {}",
@@ -115,7 +124,7 @@ pub fn check_control_plane_restart(world: &World, index: usize) {
     for other in world
         .machines
         .iter()
-        .filter(|other| other.name != machine.name)
+        .filter(|other| other.name != machine.name && !world.is_superseded(other))
     {
         assert!(
             !world.distro.is_restarting(other),
@@ -129,9 +138,17 @@ pub fn check_control_plane_restart(world: &World, index: usize) {
 /// Called when muster is about to restart a member's kubelet.
 pub fn check_drained(world: &World, index: usize) {
     let machine = &world.machines[index];
-    let node = &world.clusters[machine.ca().unwrap()].nodes[&machine.name];
+    // A worker that a restore has left without its Node must start again to register one.
+    if machine.epoch_of_stage() < world.latest_epoch {
+        return;
+    }
+    let is_its_own = |cluster: &&Cluster| {
+        machine.ca() == Some(&cluster.ca) && cluster.epoch == machine.epoch_of_stage()
+    };
+    let own = world.clusters.values().filter(is_its_own);
+    let mut nodes = own.filter_map(|cluster| cluster.nodes.get(&machine.name));
     assert!(
-        node.is_unschedulable,
+        nodes.any(|node| node.is_unschedulable),
         "{} was restarted without a drain",
         machine.name
     );
@@ -147,7 +164,7 @@ pub fn check_skew(world: &World, index: usize) {
     for server in world
         .machines
         .iter()
-        .filter(|server| server.is_confirmed_server())
+        .filter(|server| server.is_confirmed_server() && !world.is_superseded(server))
     {
         let is_member = server.ca() == machine.ca() && world.member_of(server).is_some();
         assert!(
@@ -173,7 +190,7 @@ pub fn check_backends(world: &World, new: &Backends) {
     for machine in world
         .machines
         .iter()
-        .filter(|machine| machine.is_confirmed_server())
+        .filter(|machine| machine.is_confirmed_server() && !world.is_superseded(machine))
         .filter(|machine| world.backends.get(&machine.name) == Some(&machine.address))
     {
         assert!(
@@ -215,11 +232,12 @@ pub fn check_assignment(name: &NodeName, assignment: &Assignment, store: &Stored
                 }),
         )
         .collect();
-    for task in assignment
-        .tasks
-        .iter()
-        .filter(|task| !matches!(task.steps[0].action, Some(Action::Read(_))))
-    {
+    // These two change nothing, so a coordinator that restarts may forget them.
+    let only_reads = |task: &Task| {
+        let mut actions = task.steps.iter().flat_map(|step| &step.action);
+        actions.any(|action| matches!(action, Action::Read(_) | Action::Upload(_)))
+    };
+    for task in assignment.tasks.iter().filter(|task| !only_reads(task)) {
         assert!(
             stored.contains(&&task.id),
             "a task was sent before it was stored"
