@@ -1,4 +1,4 @@
-// The verdict and the problems.
+// The verdict, the problems, and the certificates that end first.
 
 import { byId, duration, el, fill, nodeButton } from "./dom.js";
 
@@ -10,7 +10,7 @@ const AGE_REFRESH_MS = 10000;
 let ageTimer = 0;
 
 /** @param {Status} status */
-export function showSummary({ cluster, pools, problems, refused, now_ms }) {
+export function showSummary({ cluster, pools, problems, refused, certificates, now_ms }) {
   const done = pools.reduce((sum, pool) => sum + Math.min(pool.ready, pool.expected), 0);
   const expected = pools.reduce((sum, pool) => sum + pool.expected, 0);
   const verb = cluster.phase === "failed" ? "has" : "is";
@@ -38,6 +38,14 @@ export function showSummary({ cluster, pools, problems, refused, now_ms }) {
     ...snapshotCards(cluster.snapshots),
     ...(hidden ? [el("p.faint", `and ${hidden} more`)] : []),
   ]);
+  fill("certificates", certificates.length ? [el("div.rows", ...certificates.flatMap(certificateRow))] : []);
+}
+
+/** @param {Certificate} certificate */
+function certificateRow({ node, name, kind, ends_ms, renewal_ms }) {
+  const date = (/** @type {number} */ ms) => new Date(ms).toLocaleString([], { hour12: false });
+  const renewal = renewal_ms ? `, to be renewed ${date(renewal_ms)}` : "";
+  return [nodeButton(node), el("span", name, el("span.faint", ` ${kind}${renewal}`)), el("span.number", date(ends_ms))];
 }
 
 /**

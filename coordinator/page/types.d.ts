@@ -10,9 +10,11 @@ interface PoolStatus { name: string; roles: string[]; expected: number; ready: n
 interface Problem { phase: Phase; cause: string; summary: string; command: string; count: number; nodes: string[]; consequence: boolean }
 interface RefusedMachine { name: string; address: string; reason: string }
 interface SnapshotStatus { every_seconds: number; count: number; last: string; last_ms: number; saving_on: string; failure: string; copy_failure: string }
+interface Certificate { node: string; name: string; kind: string; ends_ms: number; renewal_ms: number }
 interface Status {
   cluster: { name: string; phase: Phase; reason: string; distro: string; version: string; endpoint: string; generation: number; snapshots: SnapshotStatus | null };
   pools: PoolStatus[]; nodes: NodeStatus[]; problems: Problem[]; refused: RefusedMachine[]; now_ms: number;
+  certificates: Certificate[];
 }
 
 interface LogLine { at_ms: number; step: string; text: string }

@@ -5,6 +5,7 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use muster_core::model::CertificateKind;
 use muster_proto::v1::{Phase, SnapshotStatus, Status, WatchRequest};
 use prometheus::{GaugeVec, IntCounter, Opts, Registry, TextEncoder};
 use tokio::net::TcpListener;
@@ -188,6 +189,17 @@ fn render(status: &Status, refused_calls: u64) -> prometheus::Result<String> {
     )?;
     calls.inc_by(refused_calls);
     registry.register(Box::new(calls))?;
+
+    let expiry = gauge(
+        "certificate_expiry_timestamp_seconds",
+        "When the first certificate of Kubernetes or etcd of this kind ends; NaN if none is known.",
+        &["kind"],
+    )?;
+    for kind in CertificateKind::ALL.map(CertificateKind::as_str) {
+        let first = status.certificates.iter().find(|it| it.kind == kind);
+        let seconds = first.map_or(f64::NAN, |it| it.ends_ms as f64 / 1000.0);
+        expiry.with_label_values(&[kind]).set(seconds);
+    }
 
     let expected = gauge(
         "pool_expected_nodes",

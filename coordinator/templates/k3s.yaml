@@ -15,6 +15,8 @@ network:
 snapshots:
   every: 6h                     # and before each upgrade or removal of a server
   keep: 28                      # on the coordinator's disk; add `s3` for a copy elsewhere
+certificates:
+  renew: automatic              # well before they end; `manual` only warns
 pools:
   lb: {roles: [load-balancer], count: 1}
   heads: {roles: [control-plane, etcd], count: 3}

@@ -55,3 +55,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Snapshots or their copies to the bucket keep failing. `muster status` says why.
+      # A kubelet renews its own certificate later than this, so that kind is left out.
+      - alert: MusterCertificateEnding
+        expr: muster_certificate_expiry_timestamp_seconds{kind=~"ca|leaf"} - time() < 90 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A {{ $labels.kind }} certificate of Kubernetes ends within 90 days. Run `muster certs`."
+      - alert: MusterCertificateAboutToExpire
+        expr: muster_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "A {{ $labels.kind }} certificate of Kubernetes ends within 14 days. Run `muster certs`."

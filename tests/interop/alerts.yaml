@@ -30,3 +30,25 @@ tests:
           - exp_labels: {instance: none, severity: critical}
             exp_annotations:
               summary: The cluster has no recent snapshot, or none at all. Run `muster status`.
+  # The test's clock begins at 0. The CA has ten years left, a kubelet 40 days, and a leaf 14 days and 3 hours.
+  - interval: 1m
+    input_series:
+      - {series: 'muster_certificate_expiry_timestamp_seconds{kind="ca"}', values: 315360000x240}
+      - {series: 'muster_certificate_expiry_timestamp_seconds{kind="self-renewing"}', values: 3456000x240}
+      - {series: 'muster_certificate_expiry_timestamp_seconds{kind="leaf"}', values: 1220400x240}
+    alert_rule_test:
+      - alertname: MusterCertificateEnding
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {kind: leaf, severity: warning}
+            exp_annotations:
+              summary: A leaf certificate of Kubernetes ends within 90 days. Run `muster certs`.
+      - alertname: MusterCertificateAboutToExpire
+        eval_time: 2h
+        exp_alerts: []
+      - alertname: MusterCertificateAboutToExpire
+        eval_time: 4h
+        exp_alerts:
+          - exp_labels: {kind: leaf, severity: critical}
+            exp_annotations:
+              summary: A leaf certificate of Kubernetes ends within 14 days. Run `muster certs`.

@@ -17,6 +17,7 @@ fn the_metrics_pass_promtool_and_the_alerts_use_only_those_and_fire() {
     .ok();
     for sample in [
         "muster_cluster_ready 0",
+        r#"muster_certificate_expiry_timestamp_seconds{kind="leaf"} NaN"#,
         "muster_snapshots 0",
         "muster_snapshot_age_seconds inf",
         r#"muster_pool_expected_nodes{pool="gpu"} 3"#,

@@ -63,7 +63,7 @@ pub struct Global {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Output {
     Text,
-    /// For `status`: every node and column, with no line cut
+    /// For `status` and `certs`: every node and column, with no line cut
     Wide,
     Json,
 }
@@ -148,6 +148,11 @@ pub enum Command {
     Wait(WaitArgs),
     /// Print an admin kubeconfig that points at the external endpoint
     Kubeconfig,
+    /// Show when the certificates of Kubernetes and etcd end, or renew them
+    Certs {
+        #[command(subcommand)]
+        command: Option<CertsCommand>,
+    },
     /// Act on one node
     #[command(subcommand)]
     Node(NodeCommand),
@@ -397,6 +402,18 @@ pub struct WaitArgs {
     /// Remove the dead nodes that are none of those, except in pools with `remove-after`
     #[arg(long, requires = "machine")]
     pub prune: bool,
+}
+
+#[derive(Subcommand)]
+pub enum CertsCommand {
+    /// Renew the certificates now, also if they have expired; no pod is evicted
+    Renew {
+        /// Only these nodes [default: every member]
+        #[arg(value_name = "NODE", value_parser = NodeName::ignoring_case)]
+        nodes: Vec<NodeName>,
+    },
+    /// Give up the renewals that were asked for or are under way
+    Cancel,
 }
 
 #[derive(Subcommand)]

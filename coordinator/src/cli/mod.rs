@@ -11,6 +11,7 @@ macro_rules! tell {
 mod apply;
 mod args;
 mod backups;
+mod certs;
 mod connection;
 mod demo;
 mod history;
@@ -124,6 +125,7 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Operator(command) => block_on(operators::operator(&global, command)),
         Command::Wait(args) => block_on(wait::wait(&global, args)),
         Command::Kubeconfig => block_on(remote::kubeconfig(&global)),
+        Command::Certs { command } => block_on(certs::certs(&global, command)),
         Command::Node(command) => block_on(remote::node(&global, command)),
         Command::Cluster(ClusterCommand::Restore(args)) => {
             block_on(restoring::restore(&global, args))

@@ -300,6 +300,41 @@ impl Operator for OperatorService {
             .map(Response::new)
     }
 
+    async fn list_certificates(
+        &self,
+        request: Request<v1::ListCertificatesRequest>,
+    ) -> Answer<v1::CertificateList> {
+        self.authorise(Role::Viewer, request)?;
+        let read = self
+            .control
+            .read(|state| Some(state.planner()?.certificates(state.now())));
+        let list = read
+            .await?
+            .ok_or_else(|| Status::failed_precondition(NO_SPEC))?;
+        Ok(Response::new(list))
+    }
+
+    async fn renew_certificates(
+        &self,
+        request: Request<v1::RenewCertificatesRequest>,
+    ) -> Answer<Outcome> {
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        let names = Vec::from_iter(parse_names(NodeNames {
+            names: request.nodes,
+        })?);
+        let renew = move |planner: &mut Planner, now| planner.renew_certificates(&names, now);
+        self.act(&access, Kind::Certs, None, renew).await
+    }
+
+    async fn cancel_renewals(
+        &self,
+        request: Request<v1::CancelRenewalsRequest>,
+    ) -> Answer<Outcome> {
+        let (access, _) = self.authorise(Role::Admin, request)?;
+        let cancel = |planner: &mut Planner, now| Ok(planner.cancel_renewals(now));
+        self.act(&access, Kind::Certs, None, cancel).await
+    }
+
     async fn backup(&self, request: Request<BackupRequest>) -> Answer<BackupFile> {
         let (access, _) = self.authorise(Role::Admin, request)?;
         backups::take(&self.control, &access)

@@ -14,7 +14,7 @@ use muster_proto::v1::{
 
 use crate::archive::{Answer, Transfer};
 use crate::cluster::World;
-use crate::command::Command;
+use crate::command::{CertificateCommand, Command};
 use crate::distro::Response;
 use crate::machine::Machine;
 use crate::work::{Query, Request, StepState, Tick, Work};
@@ -217,6 +217,7 @@ impl World {
         }
         self.distro
             .run_in_background(self, index, Tick { count: 0, now, rng });
+        self.tend_certificates(index);
         self.apply_plan(index, now, rng);
         if now.0.is_multiple_of(DRIFT_INTERVAL_MS) {
             self.machines[index].look_for_drift();
@@ -391,6 +392,9 @@ impl World {
             }
             Work::Run(Command::Inert) | Work::Read(_) | Work::Nothing => {}
             Work::Run(Command::Kubectl(_, request)) => return self.write_to_api(index, request),
+            Work::Run(Command::Certificates(command)) => {
+                return self.run_certificate_command(index, command, tick.count);
+            }
             Work::Run(command) => return self.distro.run(self, index, command, tick),
             Work::Service(verb) => return self.distro.control(self, index, *verb),
             Work::ReloadHaproxy => self.reload_haproxy(index),
@@ -471,6 +475,9 @@ impl World {
             Query::AlwaysFound | Query::Run(Command::Inert) => Some(String::new()),
             Query::Run(Command::Kubectl(credentials, request)) => {
                 self.ask_api(index, *credentials, request)
+            }
+            Query::Run(Command::Certificates(CertificateCommand::List { marker, files })) => {
+                Some(self.list_certificates(machine, marker, files))
             }
             Query::Run(command) => self.distro.output(machine, command),
             Query::Http(request) => {

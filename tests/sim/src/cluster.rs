@@ -9,6 +9,7 @@ use muster_core::render::haproxy::{self, Backends};
 use muster_core::spec::DistroName;
 use muster_proto::{Digest, NodeName};
 
+use crate::certificates::Issuer;
 use crate::distro::{self, DistroModel};
 use crate::etcd::Data;
 use crate::invariants;
@@ -40,6 +41,7 @@ pub struct World {
     pub(crate) last_writable: Time,
     /// A server has lost its power so lately that no planner can know of it.
     pub(crate) has_unseen_outage: bool,
+    pub issuer: Issuer,
     pub machines: Vec<Machine>,
     /// Each history of etcd, by its id. A founding's has the CA's certificate as its id.
     pub clusters: BTreeMap<String, Cluster>,
@@ -119,6 +121,7 @@ impl World {
             writes: Writes::Succeed,
             last_writable: Time::default(),
             has_unseen_outage: false,
+            issuer: Issuer::default(),
             machines: Vec::new(),
             clusters: BTreeMap::new(),
             saved: Vec::new(),
@@ -197,7 +200,10 @@ impl World {
     }
 
     pub(crate) fn runs_control_plane(&self, machine: &Machine) -> bool {
-        machine.on && machine.role == Role::Server && self.distro.runs_control_plane(machine)
+        machine.on
+            && machine.role == Role::Server
+            && self.distro.runs_control_plane(machine)
+            && self.uses_valid_leaves(machine)
     }
 
     /// Whether etcd runs on the machine that holds this member's data.
@@ -248,6 +254,7 @@ impl World {
     pub(crate) fn answering_at(&self, address: IpAddr) -> Option<&str> {
         self.behind(address)
             .into_iter()
+            .filter(|machine| !machine.restarts_api)
             .find_map(|machine| self.served_by(machine))
     }
 
@@ -258,6 +265,12 @@ impl World {
             .iter()
             .find(|machine| machine.role == Role::LoadBalancer);
         self.answering_at(balancer.unwrap_or(&self.machines[0]).address)
+    }
+
+    /// Whether the load balancer may send a call to a server that cannot answer it.
+    pub fn may_fail_a_call(&self) -> bool {
+        let fails = |address: &IpAddr| self.answering_at(*address).is_none();
+        self.backends.is_empty() || self.backends.values().any(fails)
     }
 
     /// The cluster that answers at the endpoint, if it has this CA. It can be of any epoch.

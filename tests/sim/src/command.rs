@@ -11,6 +11,7 @@ pub enum Command {
     Kubeadm(KubeadmCommand),
     Kubectl(Credentials, Kubectl),
     Script(Script),
+    Certificates(CertificateCommand),
     /// `rm -rf`.
     DeleteFolder(String),
     /// `systemctl is-active`, for the distro's service.
@@ -72,6 +73,24 @@ pub enum Annotation {
     ReleaseCordon,
     /// Asks RKE2 or k3s to take the Node's member out of etcd. The word's case matters to RKE2.
     RemoveMember(String),
+}
+
+pub enum CertificateCommand {
+    /// Lists those of these files that the machine has, and says whether `marker` is empty.
+    List {
+        marker: String,
+        files: Vec<String>,
+    },
+    /// `kubeadm certs renew`.
+    Renew,
+    /// `certificate rotate` of RKE2 or k3s.
+    Rotate,
+    RestartControlPlane,
+    SignForKubelet,
+    /// The kubelet will ask for a certificate with the token in this file.
+    Bootstrap {
+        token_file: String,
+    },
 }
 
 /// The scripts that matter to the model.
@@ -158,6 +177,10 @@ impl Command {
             ("sh", ["-c", _source, name, arguments @ ..]) => Self::script(name, arguments),
             ("sh", ["-e", _hook]) => Self::Inert,
             ("sync" | "mkdir", _) => Self::Inert,
+            ("rm", ["-f", _file]) => Self::Inert,
+            ("rke2" | "k3s", ["certificate", "rotate", ..]) => {
+                Self::Certificates(CertificateCommand::Rotate)
+            }
             ("rm", [.., folder]) => Self::DeleteFolder((*folder).to_owned()),
             ("systemctl", _) if rest.contains(&"is-active") => Self::IsActive,
             ("kubeadm", _) => Self::kubeadm(&Arguments::new(rest)),
@@ -169,6 +192,9 @@ impl Command {
     }
 
     fn script(name: &str, arguments: &[&str]) -> Self {
+        if let Some(command) = CertificateCommand::of_script(name, arguments) {
+            return Self::Certificates(command);
+        }
         let script = match (name, arguments) {
             // These only wrap a kubectl command.
             ("kubectl", wrapped) => return Self::from_words(wrapped),
@@ -279,6 +305,24 @@ impl Command {
             Credentials::Admin
         };
         Self::Kubectl(credentials, request)
+    }
+}
+
+impl CertificateCommand {
+    fn of_script(name: &str, arguments: &[&str]) -> Option<Self> {
+        Some(match (name, arguments) {
+            ("list-certificates", &[marker, _folder, ref files @ ..]) => Self::List {
+                marker: marker.to_owned(),
+                files: files.iter().map(ToString::to_string).collect(),
+            },
+            ("renew-certificates", _) => Self::Renew,
+            ("restart-control-plane", _) => Self::RestartControlPlane,
+            ("sign-kubelet", _) => Self::SignForKubelet,
+            ("bootstrap-kubelet", &[token_file, _]) => Self::Bootstrap {
+                token_file: token_file.to_owned(),
+            },
+            _ => return None,
+        })
     }
 }
 

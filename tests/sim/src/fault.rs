@@ -37,6 +37,10 @@ pub enum Fault {
     Upgrade,
     /// `muster apply --yes`.
     Consent,
+    /// `muster certs renew`.
+    RenewCertificates,
+    /// The spec goes from manual renewals to automatic ones, or back.
+    ToggleAutomaticRenewal,
     RemoveNode,
     ResetNode,
     /// The operator repeats a removal or reset that was forgotten, or replaces a removed machine.
@@ -62,7 +66,7 @@ pub enum Severity {
 }
 
 /// How often each fault is drawn, relative to the others.
-const WEIGHTS: [(Fault, u32); 24] = [
+const WEIGHTS: [(Fault, u32); 26] = [
     (Fault::MendMachine, 5),
     (Fault::CrashAgent, 2),
     (Fault::CutPower, 1),
@@ -84,6 +88,8 @@ const WEIGHTS: [(Fault, u32); 24] = [
     (Fault::ChangeSettings, 1),
     (Fault::Upgrade, 1),
     (Fault::Consent, 1),
+    (Fault::RenewCertificates, 1),
+    (Fault::ToggleAutomaticRenewal, 1),
     (Fault::RemoveNode, 1),
     (Fault::ResetNode, 1),
     (Fault::FollowUpDeparture, 1),

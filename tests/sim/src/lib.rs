@@ -9,6 +9,7 @@
 
 mod agent;
 mod archive;
+mod certificates;
 mod cluster;
 mod command;
 mod disk;
@@ -27,6 +28,7 @@ mod sim;
 mod specs;
 mod work;
 
+pub use certificates::Issuer;
 pub use cluster::{World, Writes};
 pub use machine::Machine;
 pub use sim::{STEP, Sim, application, join_secrets};

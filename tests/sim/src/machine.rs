@@ -7,6 +7,7 @@ use muster_proto::v1::{Facts, InterfaceAddress, Progress, Report};
 use muster_proto::{Digest, NodeName, PoolName};
 
 use crate::agent::Agent;
+use crate::certificates::Certificates;
 use crate::distro::Layout;
 use crate::kubeadm::KubeletService;
 use crate::rancher::Service;
@@ -73,10 +74,13 @@ pub struct Machine {
     pub(crate) kubelet_service: KubeletService,
     /// The cluster in which its kubelet has found or made its Node since it started.
     pub(crate) registered_in: Option<String>,
+    /// Its API server is down for a moment, and its etcd is not.
+    pub(crate) restarts_api: bool,
     /// That of RKE2 or k3s.
     pub(crate) service: Service,
     /// What its kubelet was last started with.
     pub(crate) kubelet: KubeletSettings,
+    pub(crate) certificates: Certificates,
     /// The fingerprint of each step of a plan that it has done, by the step's name.
     pub(crate) journal: BTreeMap<String, String>,
     /// The tasks that may run only once, with their result if they ended.
@@ -124,8 +128,10 @@ impl Machine {
             restarting: false,
             kubelet_service: KubeletService::default(),
             registered_in: None,
+            restarts_api: false,
             service: Service::default(),
             kubelet: KubeletSettings::default(),
+            certificates: Certificates::default(),
             journal: BTreeMap::new(),
             started: BTreeMap::new(),
             agent: Agent::default(),
@@ -135,6 +141,7 @@ impl Machine {
     pub fn crash_agent(&mut self) {
         self.agent = Agent::default();
         self.restarting = false;
+        self.restarts_api = false;
     }
 
     pub fn cut_power(&mut self) {
@@ -142,6 +149,7 @@ impl Machine {
         self.service.lose_power();
         self.stop_kubelet_by_power_cut();
         self.registered_in = None;
+        self.certificates.load();
         self.on = false;
         self.boots += 1;
     }

@@ -91,6 +91,10 @@ impl Sim {
                 ["node", "remove", node] => planner
                     .remove(&name(node), None, false, now, &mut random)
                     .err(),
+                ["certs", "renew", ref nodes @ ..] => {
+                    let names = Vec::from_iter(nodes.iter().copied().map(name));
+                    planner.renew_certificates(&names, now).err()
+                }
                 ["cluster", "refound"] => planner.refound().err(),
                 ["apply", ref flags @ ..] => planner
                     .apply(spec, Default::default(), flags == ["--found"], now)

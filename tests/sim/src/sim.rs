@@ -294,6 +294,7 @@ impl Sim {
 
     pub fn step(&mut self) {
         self.now = self.now + STEP;
+        self.world.issuer.set_time(self.now, &self.store);
         for index in 0..self.world.machines.len() {
             self.world.run(index, self.now, &mut self.rng);
         }

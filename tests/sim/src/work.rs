@@ -65,6 +65,8 @@ pub enum Request {
     KubeletHealth,
     /// An API server's `/readyz`, without credentials.
     Api(SocketAddr),
+    /// A call to the API with the kubelet's certificate.
+    AsKubelet,
     /// The `/ping` of an RKE2 or k3s supervisor.
     Ping(SocketAddr),
 }
@@ -167,6 +169,7 @@ impl Request {
             "metrics" => Self::EtcdMetrics,
             "healthz" => Self::KubeletHealth,
             "readyz" => Self::Api(authority.parse().unwrap()),
+            "api" => Self::AsKubelet,
             "ping" => Self::Ping(authority.parse().unwrap()),
             _ => panic!("the simulator does not know {url}"),
         }

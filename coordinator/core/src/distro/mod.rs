@@ -3,6 +3,7 @@
 pub mod addon;
 pub mod api;
 mod bare;
+pub(crate) mod certificates;
 pub(crate) mod checks;
 mod kubeadm;
 pub(crate) mod pod_network;
@@ -32,6 +33,7 @@ use crate::render::step::{self, StepExt};
 use crate::render::templates::Scope;
 use crate::spec::{DistroName, Pool, Problem, Settings, Spec};
 use api::Api;
+pub use certificates::CertificateFile;
 use rancher::Rancher;
 
 /// Every distro uses these names, so that the planner can quote a probe's complaint.
@@ -129,6 +131,14 @@ pub trait Distro: Sync {
     fn log_options(&self, _: Place) -> Option<LogOptions> {
         None
     }
+    /// The folder under which a member keeps its certificates, if it has any.
+    fn certificate_folder(&self, _: Place) -> Option<String> {
+        None
+    }
+    /// The files whose certificates are watched on a member of this pool.
+    fn certificate_files(&self, _: &Pool) -> &'static [CertificateFile] {
+        &[]
+    }
     /// The path of the admin's kubeconfig on a server.
     fn admin_kubeconfig(&self) -> Option<String>;
     /// Whether `prepare` tells the founder apart, so that one is needed even if muster starts nothing.
@@ -154,6 +164,10 @@ pub trait Lifecycle {
     /// `Err` says why a member cannot begin its upgrade.
     fn can_upgrade(&self, _: &Spec, _: Probes) -> Result<(), Reason> {
         Ok(())
+    }
+    /// Whether a server's etcd is down for a moment while its certificates are renewed.
+    fn renewal_restarts_etcd(&self) -> bool {
+        true
     }
     /// What a node of this pool can still do after it is removed, for an operator to read.
     fn credentials_of(&self, pool: &Pool) -> &'static str;

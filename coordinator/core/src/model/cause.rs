@@ -3,7 +3,7 @@
 use muster_proto::NodeName;
 use muster_proto::text::{excerpt, printable};
 
-use super::Reason;
+use super::{CertificateTrouble, Reason};
 
 const GIST_CHARS: usize = 300;
 
@@ -33,6 +33,7 @@ pub(crate) enum Cause {
     Rollout,
     Held,
     Drain,
+    Certificates,
     Snapshot,
     AddOn,
     NetworkPlugin,
@@ -70,6 +71,7 @@ impl Cause {
             Self::Rollout => "rollout",
             Self::Held => "held",
             Self::Drain => "drain",
+            Self::Certificates => "certificates",
             Self::Snapshot => "snapshot",
             Self::AddOn => "add-on",
             Self::NetworkPlugin => "network-plugin",
@@ -153,6 +155,7 @@ impl Reason {
             | StillBackend(_) | PoolDegraded(_) => Cause::Rollout,
             Held(_) | HeldForGood(_) => Cause::Held,
             Draining(_) => Cause::Drain,
+            Certificates(_) => Cause::Certificates,
             SnapshotBeforeUpgrade(_) | SnapshotBeforeRemoval(_) => Cause::Snapshot,
             Addon { .. } => Cause::AddOn,
             NoNetworkPlugin(_) => Cause::NetworkPlugin,
@@ -175,6 +178,12 @@ impl Reason {
             } => {
                 format!(
                     "{activity} on {node} failed and is being tried again: {}",
+                    gist(detail)
+                )
+            }
+            Self::Certificates(CertificateTrouble::GivenUp { detail, .. }) => {
+                format!(
+                    "the renewal of its certificates was given up: {}",
                     gist(detail)
                 )
             }
@@ -211,6 +220,7 @@ impl Reason {
                 format!("muster logs {own} -f")
             }
             ChoreFailed { node, .. } => format!("muster logs {node} -f"),
+            Certificates(trouble) => return trouble.command(),
             Behind { node, why } => return why.command(node),
             _ => return None,
         })

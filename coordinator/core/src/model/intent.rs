@@ -5,7 +5,7 @@ use std::time::Duration;
 use muster_proto::{NodeName, PoolName, Secret, secret};
 use serde::{Deserialize, Serialize};
 
-use super::{Epoch, Marks, Running, Snapshot, Time};
+use super::{Epoch, Marks, Renewal, Running, Snapshot, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -35,6 +35,8 @@ pub enum Intent {
         from: Option<Running>,
         leads: bool,
     },
+    /// Gives a member new certificates, and restarts the programs that use them.
+    Renew(Renewal),
     /// Stops a leaving node's Kubernetes for good, and keeps its data.
     Stop,
     /// Takes a live server out of etcd.
@@ -88,6 +90,7 @@ impl Intent {
             Self::Mint(_) => "making a join token",
             Self::Evict { .. } => "removing a dead node",
             Self::Restart { .. } => "restarting with its new settings",
+            Self::Renew(_) => "renewing its certificates",
             Self::Stop => "stopping Kubernetes",
             Self::Dismiss { .. } => "taking a server out of etcd",
             Self::Uncordon(_) => "uncordoning nodes",

@@ -1,6 +1,7 @@
 //! What the planner knows and says: stored records, observations, intents and reasons.
 
 mod cause;
+mod certificate;
 mod epoch;
 mod inputs;
 mod intent;
@@ -15,6 +16,11 @@ mod stamp;
 mod time;
 
 pub(crate) use cause::Cause;
+pub(crate) use certificate::NodeCertificates;
+pub use certificate::{
+    Certificate, CertificateKind, CertificateTrouble, PastRenewal, Renewal, RenewalMethod,
+    RenewalRecord,
+};
 pub(crate) use epoch::DiskEpoch;
 pub use epoch::Epoch;
 pub use inputs::{Content, Inputs, SecretValue, SourceFile};

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use muster_proto::{NodeName, PoolName};
 
+use super::CertificateTrouble;
 use crate::spec::Role;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -318,6 +319,10 @@ pub enum Reason {
         "its etcd member is removed after a snapshot ({0}), or without one after three failures or 15 minutes"
     )]
     SnapshotBeforeRemoval(String),
+
+    // Certificates.
+    #[error("{0}")]
+    Certificates(CertificateTrouble),
 
     // Leaving.
     #[error("it is the last working {0} node; add another first")]

@@ -7,8 +7,8 @@ use muster_proto::{Digest, Host, NodeName, PoolName};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterCa, Credential, Epoch, Inputs, Intent, Marks, Restoration, Revision, RolloutStep,
-    Running, Stamp, Time,
+    ClusterCa, Credential, Epoch, Inputs, Intent, Marks, RenewalRecord, Restoration, Revision,
+    RolloutStep, Running, Stamp, Time,
 };
 use crate::spec::Spec;
 
@@ -240,6 +240,8 @@ pub struct NodeRecord {
     /// What muster last gave its Node, and so what it may take away.
     #[serde(default)]
     pub marks: Marks,
+    #[serde(default, skip_serializing_if = "RenewalRecord::is_empty")]
+    pub renewal: RenewalRecord,
     /// When `node retry` was last run.
     pub retried: Time,
     #[serde(flatten)]

@@ -25,6 +25,8 @@ pub enum Purpose {
     Remove,
     /// It leaves, loses its data, and joins again.
     Reset,
+    /// It gets new certificates, and nothing that is held from it.
+    Renew,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub enum RolloutStage {
     Drained,
     /// It is given the changes that were held from it, and is restarted.
     Released,
+    /// Load balancers have dropped it, and its certificates are being renewed.
+    Renewing,
     /// It has been restarted, is a backend again, and must stay healthy for a while.
     Settling,
     /// Its services are being stopped.

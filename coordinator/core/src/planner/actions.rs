@@ -9,8 +9,8 @@ use super::records::node_record;
 use super::{Context, Declined, Notice, Planner, snapshots};
 use crate::model::{
     Adoption, Change, Cleanup, ClusterCa, ClusterHook, Credential, Epoch, Failure, Marks,
-    NodeRecord, PendingRemoval, Reason, Restoration, RestorationStage, Revocation, RevokedKey,
-    RolloutStage, RolloutStep, Seen, Time,
+    NodeRecord, PastRenewal, PendingRemoval, Reason, Restoration, RestorationStage, Revocation,
+    RevokedKey, RolloutStage, RolloutStep, Seen, Time,
 };
 
 pub(crate) enum Action {
@@ -82,6 +82,11 @@ pub(crate) enum Action {
     /// The node waits for its rollout step.
     Enqueue(NodeName),
     Dequeue(NodeName),
+    /// An operator wants the node's certificates renewed.
+    RequestRenewal(NodeName),
+    WithdrawRenewal(NodeName),
+    /// The node's renewal has ended, and with it any request for one.
+    NoteRenewal(NodeName, PastRenewal),
 
     // Restores and recoveries.
     /// Makes this epoch of the cluster with this CA the one that counts. It has a restoration
@@ -188,6 +193,19 @@ impl Planner {
             Action::WithdrawConsent(name) => cx.operations.withdraw_consent(name),
             Action::Enqueue(name) => cx.operations.enqueue(name),
             Action::Dequeue(name) => cx.operations.dequeue(&name),
+            Action::RequestRenewal(name) => {
+                cx.fleet
+                    .edit(&name, |record| record.renewal.requested = true);
+                cx.renewals.wake();
+            }
+            Action::WithdrawRenewal(name) => {
+                cx.fleet
+                    .edit(&name, |record| record.renewal.requested = false);
+            }
+            Action::NoteRenewal(name, past) => cx.fleet.edit(&name, |record| {
+                record.renewal.requested = false;
+                record.renewal.last = Some(past);
+            }),
 
             Action::EnterEpoch(ca, epoch, restoration) => {
                 cx.formation.enter_epoch(ca, epoch);

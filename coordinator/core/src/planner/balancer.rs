@@ -26,7 +26,12 @@ pub(super) fn backends(cx: &Context) -> Backends {
 fn is_backend(cx: &Context, server: EnrolledNode) -> bool {
     let is_out_of_service = matches!(
         cx.operations.stage_of(server.name),
-        Some(RolloutStage::Drained | RolloutStage::Released | RolloutStage::Leaving)
+        Some(
+            RolloutStage::Drained
+                | RolloutStage::Released
+                | RolloutStage::Renewing
+                | RolloutStage::Leaving
+        )
     );
     let serves =
         |other: EnrolledNode| !cx.operations.has_step(other.name) && cx.has_cluster_data(other);

@@ -14,6 +14,7 @@ use super::jobs::{self, Owner};
 use super::membership::cleanups::Cleanups;
 use super::operations::consent;
 use super::operations::removal::{self, Confirmation};
+use super::operations::renewal;
 use super::operations::steps::Drain;
 use super::operations::unreachable::{self, Certainty};
 use super::{Declined, Planner, Random};
@@ -135,6 +136,21 @@ impl Planner {
         Ok(format!(
             "whatever has failed on {name} is tried again, and its files are put right"
         ))
+    }
+
+    /// Has the certificates of these nodes renewed, or those of all if there are no `names`.
+    pub fn renew_certificates(
+        &mut self,
+        names: &[NodeName],
+        now: Time,
+    ) -> Result<String, Declined> {
+        let answer = renewal::commands::renew(&self.context, names, now)?;
+        Ok(self.carry_out(answer, now))
+    }
+
+    pub fn cancel_renewals(&mut self, now: Time) -> String {
+        let answer = renewal::commands::cancel(&self.context, now);
+        self.carry_out(answer, now)
     }
 
     /// Gives consent to the disruption that the spec just applied takes on every connected node,

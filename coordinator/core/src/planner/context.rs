@@ -17,6 +17,7 @@ use super::membership::cleanups::Cleanups;
 use super::membership::credentials::JoinCredentials;
 use super::observed::NodeList;
 use super::operations::Operations;
+use super::operations::renewal::Renewals;
 use super::restoration::{self, Restorations};
 use super::rosters::PoolRosters;
 use super::snapshots::Snapshots;
@@ -42,6 +43,7 @@ pub(crate) struct Context {
     pub jobs: Jobs,
     pub cluster_jobs: ClusterJobs,
     pub operations: Operations,
+    pub renewals: Renewals,
     pub restorations: Restorations,
     pub rosters: PoolRosters,
     pub addons: Addons,

@@ -80,6 +80,8 @@ pub enum Notice {
     Adopted(Digest),
     DrainBegun(NodeName),
     RestartBegun(NodeName),
+    /// The node's certificates are being renewed.
+    RenewalBegun(NodeName),
     /// The node reboots for the step of this name.
     RebootBegun(NodeName, String),
     /// A node that has left, or its predecessor, is gone from Kubernetes and etcd.
@@ -201,6 +203,7 @@ impl Planner {
         self.run(membership::stalled::give_up_joins, now);
         self.run(membership::stalled::remove_idle_learner, now);
         self.run(admission::adoption::decide, now);
+        self.begin_renewals(now);
     }
 
     pub(crate) fn context(&self) -> &Context {

@@ -14,6 +14,7 @@ use super::membership::cleanups::Cleanups;
 use super::membership::credentials::JoinCredentials;
 use super::observed::NodeList;
 use super::operations::Operations;
+use super::operations::renewal::Renewals;
 use super::restoration::Restorations;
 use super::rosters::PoolRosters;
 use super::snapshots::Snapshots;
@@ -39,6 +40,7 @@ impl Planner {
             jobs: Jobs::load(&cluster),
             cluster_jobs: ClusterJobs::default(),
             operations: Operations::default(),
+            renewals: Renewals::default(),
             restorations: Restorations::load(&cluster),
             addons: Addons::load(&cluster),
             hooks: ClusterHooks::load(&cluster),
@@ -76,6 +78,7 @@ impl Planner {
             may_disrupt,
             turn: step,
             marks,
+            renewal,
             retried,
             later_fields,
         } = record;
@@ -107,6 +110,7 @@ impl Planner {
             machine_ids,
             running,
             marks,
+            renewal,
             retried,
             later_fields,
         };
@@ -165,6 +169,7 @@ pub(super) fn node_record(cx: &Context, name: &NodeName) -> Option<NodeRecord> {
         machine_ids,
         running,
         marks,
+        renewal,
         retried,
         later_fields,
     } = cx.fleet.get(name)?.record.clone();
@@ -185,6 +190,7 @@ pub(super) fn node_record(cx: &Context, name: &NodeName) -> Option<NodeRecord> {
         may_disrupt: cx.operations.has_consent(name),
         turn: cx.operations.step_of(name).cloned(),
         marks,
+        renewal,
         retried,
         later_fields,
     })

@@ -3,6 +3,7 @@
 mod addons;
 mod address_regex;
 mod artifacts;
+mod certificates;
 mod de;
 mod fabric;
 mod helm_values;
@@ -29,6 +30,7 @@ use serde::{Deserialize, Serialize};
 
 pub use addons::{Addon, Chart, Condition};
 pub use artifacts::Artifacts;
+pub use certificates::{Certificates, Renew};
 pub use de::suggest;
 pub use fabric::{Infiniband, NetnsMode, PartitionKey, Topology};
 pub use host::{Hook, HostSetup, Mode, NodeSetup, Placement, SecretSource, Span, Stage, When};
@@ -88,6 +90,9 @@ pub struct Spec {
     /// Where release files come from.
     #[serde(default, skip_serializing_if = "is_default")]
     pub artifacts: Artifacts,
+    /// The renewal of the certificates of Kubernetes and etcd.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub certificates: Certificates,
     /// Has snapshots of etcd taken on a schedule, and before each upgrade or removal of a member.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshots: Option<Snapshots>,

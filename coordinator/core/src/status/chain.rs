@@ -6,7 +6,7 @@ use muster_proto::NodeName;
 use muster_proto::v1::Phase;
 
 use super::rows::Row;
-use crate::model::{Reason, Time};
+use crate::model::{CertificateTrouble, Reason, Time};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::hooks;
 use crate::planner::membership::etcd;
@@ -23,6 +23,7 @@ enum Service {
     Etcd,
     EarlierJoin,
     Rollout,
+    Renewal,
     ClusterHook,
     Restore,
 }
@@ -53,6 +54,7 @@ impl fmt::Display for Service {
             Self::Etcd => "etcd",
             Self::EarlierJoin => "its turn",
             Self::Rollout => "the rollout",
+            Self::Renewal => "the renewal of its certificates",
             Self::ClusterHook => "a cluster hook",
             Self::Restore => "the cluster's return",
         })
@@ -199,6 +201,9 @@ fn awaited(cx: &Context, node: EnrolledNode, reason: &Reason, now: Time) -> Opti
         | Reason::PoolDegraded(node)
         | Reason::RolloutHalted(node)
         | Reason::ServerBehind(node) => through(Service::Rollout, node.clone()),
+        Reason::Certificates(CertificateTrouble::After(node)) => {
+            through(Service::Renewal, node.clone())
+        }
         Reason::StillBackend(node)
         | Reason::AwaitsStopOf(node)
         | Reason::ChoreFailed { node, .. } => Some(Link {

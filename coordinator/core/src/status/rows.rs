@@ -11,7 +11,7 @@ use crate::planner::admission::PendingMachine;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::jobs;
 use crate::planner::membership::cleanups;
-use crate::planner::operations::{rollout, versions};
+use crate::planner::operations::{renewal, rollout, versions};
 use crate::planner::standing::{self, activity, condition};
 
 /// Reasons quote nodes, which must not be able to swell everyone's status.
@@ -53,7 +53,7 @@ pub(super) fn of_node<'a>(cx: &Context, node: EnrolledNode<'a>, now: Time) -> Ro
         .activity
         .as_ref()
         .filter(|(noted, _)| *noted == activity);
-    let is_queued = is_queued(cx, node, now);
+    let is_queued = is_queued(cx, node, now) || renewal::is_awaited(cx, node, now);
     let is_cordoned = node.is_connected() && cx.node_list.cordon_of(node.name) == Cordon::Musters;
     let version = node
         .record

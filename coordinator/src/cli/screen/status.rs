@@ -104,6 +104,9 @@ fn verdict(screen: &mut Screen, cluster: &ClusterStatus, status: &Status) {
         facts.push(format!("endpoint {endpoint}"));
     }
     screen.paragraph(0, dim(facts.join(", ")));
+    if let Some(line) = super::certificates::summary(&status.certificates, status.now_ms) {
+        screen.paragraph(0, dim(line));
+    }
     if let Some(snapshots) = &cluster.snapshots {
         super::snapshots::show(screen, snapshots, status.now_ms);
     }
@@ -215,7 +218,7 @@ fn entries(status: &Status) -> Vec<Entry<'_>> {
     causes.chain(refusals).chain(consequences).collect()
 }
 
-fn first_of(names: impl Iterator<Item = String>, count: usize) -> String {
+pub(super) fn first_of(names: impl Iterator<Item = String>, count: usize) -> String {
     let names = Vec::from_iter(names.take(NAMES_SHOWN));
     match count.saturating_sub(names.len()) {
         0 => names.join(", "),

@@ -1,6 +1,6 @@
 //! Makes each fault happen, where it can.
 
-use muster_core::spec::{Spec, Version};
+use muster_core::spec::{Renew, Spec, Version};
 
 use super::History;
 use super::departure::Way;
@@ -51,6 +51,8 @@ impl History {
             | Fault::ChangeLabels
             | Fault::ChangeSettings
             | Fault::Upgrade
+            | Fault::RenewCertificates
+            | Fault::ToggleAutomaticRenewal
             | Fault::Consent => has_coordinator,
             _ => true,
         }
@@ -133,6 +135,21 @@ impl History {
             Fault::ChangeSettings => self.change_settings(),
             Fault::Upgrade => self.upgrade(),
             Fault::Consent => sim.consent(),
+            Fault::RenewCertificates => {
+                if let Err(declined) =
+                    sim.operate(|planner, _, now| planner.renew_certificates(&[], now))
+                {
+                    self.note(&format!("  declined: {declined}"));
+                }
+            }
+            Fault::ToggleAutomaticRenewal => {
+                self.change_spec(|spec| {
+                    spec.certificates.renew = match spec.certificates.renew {
+                        Renew::Automatic => Renew::Manual,
+                        Renew::Manual => Renew::Automatic,
+                    };
+                });
+            }
             Fault::RemoveNode => self.begin_departure(index, Way::Removal),
             Fault::ResetNode => self.begin_departure(index, Way::Reset),
             Fault::FollowUpDeparture => self.follow_up_departure(),

@@ -127,7 +127,20 @@ pub fn check_control_plane_restart(world: &World, index: usize) {
         .filter(|other| other.name != machine.name && !world.is_superseded(other))
     {
         assert!(
-            !world.distro.is_restarting(other),
+            !world.distro.is_restarting(other) || world.is_revival(machine),
+            "invariant 5: two servers restart at once, {} and {}",
+            other.name,
+            machine.name
+        );
+    }
+}
+
+/// Called when muster is about to take a server's API down, and not its etcd.
+pub fn check_api_restart(world: &World, index: usize) {
+    let machine = &world.machines[index];
+    for other in world.machines.iter().filter(|it| it.name != machine.name) {
+        assert!(
+            !(other.restarts_api || other.restarting) || world.is_revival(machine),
             "invariant 5: two servers restart at once, {} and {}",
             other.name,
             machine.name
@@ -187,6 +200,9 @@ pub fn check_stopped(machine: &Machine) {
 
 /// Called when HAProxy is reloaded.
 pub fn check_backends(world: &World, new: &Backends) {
+    let is_in_a_step = |machine: &Machine| {
+        world.cordoned().contains(&machine.name.as_str()) || world.issuer.is_renewing(&machine.name)
+    };
     for machine in world
         .machines
         .iter()
@@ -197,7 +213,7 @@ pub fn check_backends(world: &World, new: &Backends) {
             new.contains_key(&machine.name)
                 || !machine.on
                 || world.removed.contains(&machine.name)
-                || (world.cordoned().contains(&machine.name.as_str()) && !new.is_empty()),
+                || (is_in_a_step(machine) && !new.is_empty()),
             "invariant 6: the live server {} left the backends",
             machine.name
         );

@@ -155,6 +155,7 @@ impl DistroModel for Kubeadm {
                 .map(|history| member_list(world, history)),
             Request::KubeletHealth => machine.has_valid_kubelet_settings().then(String::new),
             Request::Api(address) => world.answering_at(address.ip()).map(|_| "ok".to_owned()),
+            Request::AsKubelet => self.kubelet_reports(world, index).then(String::new),
             Request::Ping(_) | Request::EtcdMetrics => None,
         };
         body.map(Response::ok)
@@ -187,6 +188,9 @@ impl DistroModel for Kubeadm {
     fn kubelet_reports_to<'a>(&self, world: &'a World, index: usize) -> Option<&'a str> {
         let machine = &world.machines[index];
         if !machine.has_kubelet_credentials() || machine.kubelet_service.is_stopped {
+            return None;
+        }
+        if !world.has_valid_kubelet(machine) {
             return None;
         }
         world.reached_by(machine)

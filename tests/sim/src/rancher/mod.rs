@@ -189,6 +189,7 @@ impl DistroModel for Rancher {
                     body: "Unauthorized".into(),
                 })
             }
+            Request::AsKubelet => None,
             Request::Ping(address) => {
                 let servers = world.behind(address.ip());
                 let listens = servers.iter().any(|server| server.service.is_running());
@@ -222,7 +223,8 @@ impl DistroModel for Rancher {
 
     fn kubelet_reports_to<'a>(&self, world: &'a World, index: usize) -> Option<&'a str> {
         let machine = &world.machines[index];
-        reached_by(world, machine).filter(|_| machine.service.state == State::Ready)
+        let is_running = machine.service.state == State::Ready;
+        reached_by(world, machine).filter(|_| is_running && world.has_valid_kubelet(machine))
     }
 
     fn finalize_node(&self, world: &mut World, history: &str, node: &NodeName) {

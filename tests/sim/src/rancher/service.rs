@@ -88,7 +88,7 @@ pub fn control(distro: Rancher, world: &mut World, index: usize, verb: Verb) -> 
         }
         Verb::Restart => {
             let machine = &world.machines[index];
-            if machine.is_marked_as_member() {
+            if machine.is_marked_as_member() && !machine.is_marked_as_renewing() {
                 invariants::check_drained(world, index);
                 world.restarted.push(machine.name.clone());
             }
@@ -126,6 +126,9 @@ pub fn stop_control_plane(world: &mut World, index: usize) {
 }
 
 fn start(distro: Rancher, world: &mut World, index: usize, started_by: StartedBy) {
+    if world.renew_leaves_at_start(index) {
+        stop_control_plane(world, index);
+    }
     let machine = &mut world.machines[index];
     let config = Config::read(distro, machine).expect("a service was started without its program");
     machine.registered_in = None;

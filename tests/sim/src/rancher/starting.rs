@@ -241,6 +241,7 @@ fn start_kubelet(world: &mut World, index: usize, rng: &mut fastrand::Rng) -> St
     }
     machine.give_kubelet_credentials();
     machine.kubelet = machine.service.config.kubelet.clone();
+    world.issue_for_kubelet(index);
     invariants::check_skew(world, index);
     Start::IsReady
 }

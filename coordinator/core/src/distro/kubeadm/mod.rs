@@ -1,5 +1,6 @@
 //! kubeadm with stacked etcd.
 
+mod certificates;
 mod check;
 mod config;
 mod needs;
@@ -17,7 +18,7 @@ use muster_proto::v1::{Impact, Interruption, Probe, Step};
 use muster_proto::{Digest, NodeName};
 
 use super::api::{self, Api};
-use super::{Distro, Lifecycle, NODES_PROBE, Place, Target, Watch, unmarked};
+use super::{CertificateFile, Distro, Lifecycle, NODES_PROBE, Place, Target, Watch, unmarked};
 use crate::model::{EtcdMember, Intent, KubeNode, Membership, Probes, Reason, TaskRecord};
 use crate::render::haproxy::{self, Listener};
 use crate::render::step::{self, StepExt};
@@ -181,6 +182,14 @@ impl Distro for Kubeadm {
         observe::etcd_members(probes).is_some()
     }
 
+    fn certificate_folder(&self, _: Place) -> Option<String> {
+        Some(certificates::FOLDER.to_owned())
+    }
+
+    fn certificate_files(&self, pool: &Pool) -> &'static [CertificateFile] {
+        certificates::files(pool)
+    }
+
     fn admin_kubeconfig(&self) -> Option<String> {
         Some(ADMIN_KUBECONFIG.to_owned())
     }
@@ -213,6 +222,11 @@ impl Lifecycle for Kubeadm {
             Some(_) => Ok(()),
             None => Err(Reason::Inspecting),
         }
+    }
+
+    /// etcd reads its certificates anew for each connection.
+    fn renewal_restarts_etcd(&self) -> bool {
+        false
     }
 
     fn credentials_of(&self, pool: &Pool) -> &'static str {

@@ -9,7 +9,9 @@ use serde_json::{Value, json};
 
 use super::config::{self, API_VERSION, INIT};
 use super::restart::Order;
-use super::{ADMIN_KUBECONFIG, ETCD_DATA, STAGE_FILE, api_of, observe, restart, restore};
+use super::{
+    ADMIN_KUBECONFIG, ETCD_DATA, STAGE_FILE, api_of, certificates, observe, restart, restore,
+};
 use crate::distro::api::CALL_SECONDS;
 use crate::distro::{Target, aside_dir, delete_aside, scratch_path, stage};
 use crate::model::{Credential, Intent, TaskRecord};
@@ -54,6 +56,7 @@ pub fn steps(target: &Target, task: &TaskRecord) -> Vec<Step> {
             let order = if *leads { Order::First } else { Order::Later };
             restart::steps(target, &task.id, from.as_ref(), order)
         }
+        Intent::Renew(renewal) => certificates::renew(target, &task.id, &renewal.method),
         Intent::Stop => stop(target, &aside_dir(&task.id)),
         Intent::Label { .. } | Intent::Uncordon(_) => {
             api_of(target.address).cluster_job(&task.intent)
@@ -93,6 +96,7 @@ pub fn interruption(intent: &Intent) -> Interruption {
         | Intent::Evict { .. }
         | Intent::Dismiss { .. }
         | Intent::Restart { .. }
+        | Intent::Renew(_)
         | Intent::Stop
         | Intent::Supersede(_)
         | Intent::Restore { .. }
@@ -156,7 +160,7 @@ pub fn sync() -> Step {
     )
 }
 
-fn token(credential: &Credential) -> String {
+pub(super) fn token(credential: &Credential) -> String {
     format!(
         "{}.{}",
         credential.token_id,

@@ -3,6 +3,7 @@
 //! A server whose config lacks `server:` founds a cluster whenever it starts without data. So only
 //! the grant's holder has such a config, and its service is not enabled until it is confirmed.
 
+mod certificates;
 mod check;
 mod config;
 mod host;
@@ -25,7 +26,7 @@ use muster_proto::v1::{Interruption, LogOptions, Probe, Step};
 use muster_proto::{Digest, NodeName};
 
 use super::api::{self, Api};
-use super::{Distro, Lifecycle, NODES_PROBE, Place, Target, Watch};
+use super::{CertificateFile, Distro, Lifecycle, NODES_PROBE, Place, Target, Watch};
 use crate::model::{
     EtcdMember, Inputs, Intent, JoinSecrets, KubeNode, Kubelet, Membership, Probes, Reason,
     Snapshot, TaskRecord,
@@ -176,6 +177,14 @@ impl Distro for Rancher {
 
     fn etcd_is_healthy(&self, probes: Probes) -> bool {
         observe::etcd_is_healthy(probes)
+    }
+
+    fn certificate_folder(&self, place: Place) -> Option<String> {
+        Some(self.data(place))
+    }
+
+    fn certificate_files(&self, pool: &Pool) -> &'static [CertificateFile] {
+        certificates::files(pool)
     }
 
     fn admin_kubeconfig(&self) -> Option<String> {

@@ -7,7 +7,7 @@ use muster_proto::v1::{HttpRequest, Interruption, Step, check::Kind};
 
 use super::observe::{self, FOUNDED_FILE, STAGE_FILE};
 use super::restore::NewEpoch;
-use super::{Rancher, config, install, leftovers};
+use super::{Rancher, certificates, config, install, leftovers};
 use crate::distro::{
     Lifecycle, Place, Target, api, delete_aside, kubelet_is_healthy, loopback, point_of_no_return,
     stage,
@@ -38,6 +38,8 @@ pub fn interruption(intent: &Intent) -> Interruption {
     match intent {
         // A node with half of a cluster's data can neither run nor join.
         Intent::SetAside | Intent::Reset => Interruption::FinishTask,
+        // It must not end between the stop of the service and its start.
+        Intent::Renew(_) => Interruption::FinishTask,
         // The service founds and joins by itself, whether or not the task still watches it.
         Intent::Found(_)
         | Intent::Confirm
@@ -164,6 +166,7 @@ fn steps_of_intent(distro: Rancher, target: &Target, task: &TaskRecord) -> Vec<S
             )]
         }
         Intent::Restart { .. } => restart(distro, target),
+        Intent::Renew(_) => certificates::renew(distro, target),
         // Left running, a server that was taken out of etcd would join again.
         Intent::Stop => stop(),
         Intent::Supersede(epoch) => [
@@ -260,7 +263,7 @@ fn restart(distro: Rancher, target: &Target) -> Vec<Step> {
 }
 
 /// A worker's Node and kubelet can both outlast a service that fails to start.
-fn service_is_ready(service: &str, target: &Target) -> Step {
+pub(super) fn service_is_ready(service: &str, target: &Target) -> Step {
     let is_active = step::argv(&["systemctl", "--quiet", "is-active", service], 30);
     let reason = format!("waiting for {service} to be ready");
     step::wait(
@@ -291,7 +294,7 @@ fn api_is_upgraded(target: &Target) -> Step {
     .of_service(service)
 }
 
-pub fn start_seconds(target: &Target) -> u32 {
+pub(super) fn start_seconds(target: &Target) -> u32 {
     target
         .place
         .spec
@@ -302,7 +305,7 @@ pub fn start_seconds(target: &Target) -> u32 {
 
 /// Waits for what the service should bring about. A start that waited for the service itself
 /// would have no time limit.
-pub fn come_up(distro: Rancher, target: &Target) -> Vec<Step> {
+pub(super) fn come_up(distro: Rancher, target: &Target) -> Vec<Step> {
     let place = target.place;
     let service = distro.service(place.pool);
     let wait = |name: &str, goal: &str, check: Kind| {

@@ -4,7 +4,7 @@ use muster_proto::Host;
 use muster_proto::v1::Probe;
 
 use super::{RUNNING_FILE, RUNNING_PROBE, target};
-use crate::distro::{Watch, checks, revision};
+use crate::distro::{Watch, certificates, checks, revision};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::render::probe;
 use crate::spec::Role;
@@ -31,6 +31,11 @@ pub(super) fn of_cluster(cx: &Context, node: EnrolledNode) -> Vec<Probe> {
         listed: view.observer_has_listed,
         pace: view.pace,
     }));
+    probes.extend(certificates::probe(
+        cx.config.distro(),
+        target::place(cx, node),
+        node.observed().certificates.as_deref(),
+    ));
     if observer.is_some()
         && view.observer_has_listed
         && let Some(lifecycle) = cx.lifecycle()

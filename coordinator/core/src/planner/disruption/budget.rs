@@ -33,12 +33,16 @@ fn is_down(cx: &Context, node: EnrolledNode, now: Time) -> bool {
     if !node.pool.is_in_cluster() {
         return !node.is_connected();
     }
-    let is_unready = cx.node_list.fresh(now).is_some_and(|nodes| {
+    cx.has_cluster_data(node) && (!node.is_connected() || is_unready(cx, node.name, now))
+}
+
+/// Whether Kubernetes has recently said that the node is not Ready, or that it has no such Node.
+pub(super) fn is_unready(cx: &Context, name: &NodeName, now: Time) -> bool {
+    cx.node_list.fresh(now).is_some_and(|nodes| {
         nodes
-            .get(node.name)
+            .get(name)
             .is_none_or(|listed| listed.kubelet != Kubelet::Ready)
-    });
-    cx.has_cluster_data(node) && (!node.is_connected() || is_unready)
+    })
 }
 
 pub(crate) fn is_counted_as_down(cx: &Context, node: EnrolledNode) -> bool {

@@ -2,6 +2,7 @@
 //! they never take more from the cluster than it can spare.
 
 pub(crate) mod budget;
+pub(crate) mod renewal;
 
 use muster_proto::Host;
 use muster_proto::v1::Phase;
@@ -23,6 +24,8 @@ pub(crate) enum Disruption {
     ReleaseChanges,
     /// The node's Kubernetes is restarted with its new settings.
     Restart,
+    /// The programs that use the node's certificates are restarted with new ones. Its pods stay.
+    Renew,
     /// The node leaves the cluster, for a removal or a reset.
     Leave,
 }
@@ -38,6 +41,7 @@ pub(crate) fn check(
         Disruption::BeginChange => check_begin(cx, node, now),
         Disruption::ReleaseChanges => check_release(cx, node, now),
         Disruption::Restart => check_restart(cx, node, now),
+        Disruption::Renew => renewal::check(cx, node, now),
         Disruption::Leave => check_leave(cx, node, now),
     }
 }

@@ -9,7 +9,9 @@ use muster_proto::v1::{Facts, ProbeValue, Progress, Report};
 use muster_proto::{Digest, PoolName};
 
 use super::{Connection, Planned};
-use crate::model::{Epoch, LaterFields, Marks, Membership, Probes, Reason, Running, Seen, Time};
+use crate::model::{
+    Epoch, LaterFields, Marks, Membership, Probes, Reason, RenewalRecord, Running, Seen, Time,
+};
 use crate::planner::observed::Observed;
 use crate::planner::standing::activity::Activity;
 
@@ -51,6 +53,7 @@ pub(crate) struct Enrolment {
     pub machine_ids: Vec<String>,
     pub running: Option<Running>,
     pub marks: Marks,
+    pub renewal: RenewalRecord,
     pub retried: Time,
     pub later_fields: LaterFields,
 }
@@ -70,6 +73,7 @@ impl Enrolment {
             machine_ids: Vec::new(),
             running: None,
             marks: Marks::default(),
+            renewal: RenewalRecord::default(),
             retried: Time::default(),
             later_fields: LaterFields::default(),
         }

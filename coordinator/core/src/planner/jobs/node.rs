@@ -1,4 +1,4 @@
-//! A node's own job: founding, joining, restarting, stopping or resetting.
+//! A node's own job: founding, joining, restarting, renewing, stopping or resetting.
 
 use muster_proto::NodeName;
 use muster_proto::v1::{Phase, Report};
@@ -8,7 +8,7 @@ use crate::distro::api;
 use crate::model::{Credential, Intent, Reason, TaskRecord, Time};
 use crate::planner::actions::Action;
 use crate::planner::context::{Context, EnrolledNode};
-use crate::planner::operations::removal;
+use crate::planner::operations::{removal, renewal};
 use crate::planner::standing::Halt;
 use crate::planner::{Notice, Random, restoration};
 
@@ -19,6 +19,7 @@ pub(crate) fn start(node: EnrolledNode, intent: Intent, now: Time, random: Rando
         Intent::Restart { .. } => {
             actions.push(Action::Announce(Notice::RestartBegun(name.clone())))
         }
+        Intent::Renew(_) => actions.push(Action::Announce(Notice::RenewalBegun(name.clone()))),
         // Its kubelet registers a new Node, with the labels and taints that a kubelet may set.
         Intent::Found(_)
         | Intent::Join { resume: false, .. }
@@ -114,7 +115,7 @@ pub(super) fn on_result(
     let mut actions = vec![
         Action::WatchClosely,
         Action::EndJob(owner.clone()),
-        Action::SetFailure(owner, failure),
+        Action::SetFailure(owner, failure.clone()),
     ];
     match intent {
         Intent::Found(credential) if has_succeeded => {
@@ -123,6 +124,15 @@ pub(super) fn on_result(
         // A late upload by another server may have replaced the keys that it unlocks.
         Intent::Join { credential, .. } if !has_succeeded => {
             actions.push(Action::DiscardCredential(credential.clone()));
+        }
+        Intent::Renew(job) => {
+            actions.extend(renewal::step::on_result(
+                cx,
+                node.name,
+                job,
+                failure.as_ref(),
+                now,
+            ));
         }
         Intent::Stop | Intent::Reset if has_succeeded => actions.extend(removal::finish(cx, node)),
         Intent::Supersede(_) if has_succeeded => actions.extend(restoration::on_stopped(cx, node)),

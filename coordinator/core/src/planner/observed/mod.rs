@@ -11,9 +11,12 @@ pub(crate) use node_list::NodeList;
 
 use super::admission::revocations::{self, RevokedList};
 use super::assignment::RUNNING_PROBE;
-use crate::distro::{self, CA_PROBE, Distro, ETCD_PROBE, Lifecycle, NODES_PROBE, api};
+use crate::distro::{
+    self, CA_PROBE, Distro, ETCD_PROBE, Lifecycle, NODES_PROBE, api, certificates,
+};
 use crate::model::{
-    ClusterCa, DiskEpoch, EtcdMember, Membership, Observation, Probes, Reason, Running, Time,
+    ClusterCa, DiskEpoch, EtcdMember, Membership, NodeCertificates, Observation, Probes, Reason,
+    Running, Time,
 };
 use crate::render::haproxy::{self, Backends};
 use crate::render::probe;
@@ -32,6 +35,8 @@ pub(crate) struct Observed {
     pub serves_api: bool,
     /// The backends in a load balancer's present config.
     pub backends: FileState<Backends>,
+    /// The certificates of Kubernetes and etcd that a member has, once they are known.
+    pub certificates: Option<Arc<NodeCertificates>>,
     /// Only a server's reports have this. Roles come from the pool, so a worker's word on etcd or
     /// on other nodes is never read.
     server: Option<Arc<OfServer>>,
@@ -111,6 +116,7 @@ impl Observed {
         running: FileState::Unknown,
         serves_api: false,
         backends: FileState::Unknown,
+        certificates: None,
         server: None,
     };
 
@@ -150,6 +156,11 @@ impl Parser<'_> {
         } else {
             FileState::Unknown
         };
+        let certificates = if self.is_new(probes, certificates::PROBE) {
+            certificates::parse(self.distro.certificate_files(self.pool), probes).map(Arc::new)
+        } else {
+            self.last.certificates.clone()
+        };
         Observed {
             membership,
             epoch: distro::stage::epoch(probes),
@@ -158,6 +169,7 @@ impl Parser<'_> {
             }),
             serves_api: probes.is_serving(probe::API),
             backends,
+            certificates,
             server: self
                 .pool
                 .is_server()

@@ -1,4 +1,4 @@
-//! The stored operations that disrupt running nodes: the rollout, removals and resets.
+//! The stored operations that disrupt running nodes: the rollout, renewals, removals and resets.
 //!
 //! An operation takes each of its nodes through a [`RolloutStep`], which `steps` advances. It asks
 //! `disruption` before a step begins and before each stage that costs the cluster something. The
@@ -6,6 +6,7 @@
 
 pub(super) mod consent;
 pub(crate) mod removal;
+pub(crate) mod renewal;
 pub(crate) mod rollout;
 pub(super) mod steps;
 pub(super) mod unreachable;

@@ -265,14 +265,17 @@ pub(crate) fn call_off(
     let name = node.name;
     let step = cx.operations.step_of(name)?;
     let operation = match step.purpose {
-        Purpose::Change => return None,
+        Purpose::Change | Purpose::Renew => return None,
         Purpose::Remove => "removal",
         Purpose::Reset => "reset",
     };
     let has_begun_to_leave = match step.stage {
         RolloutStage::Draining(_) => false,
         RolloutStage::Drained => node.pool.has(Role::Etcd) && may_have_left_etcd(cx, node, now),
-        RolloutStage::Released | RolloutStage::Settling | RolloutStage::Leaving => true,
+        RolloutStage::Released
+        | RolloutStage::Renewing
+        | RolloutStage::Settling
+        | RolloutStage::Leaving => true,
     };
     if has_begun_to_leave {
         return Some(Err(Declined(format!(

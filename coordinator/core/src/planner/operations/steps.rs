@@ -6,6 +6,7 @@ use muster_proto::NodeName;
 use muster_proto::v1::progress::State;
 use muster_proto::v1::{Phase, Step};
 
+use super::renewal;
 use crate::model::{Cordon, Failure, Intent, Purpose, Reason, RolloutStage, RolloutStep, Time};
 use crate::planner::actions::Action;
 use crate::planner::assignment::target;
@@ -84,7 +85,11 @@ pub(crate) fn next_move(
         }
         RolloutStage::Draining(job_id) => while_draining(cx, node, job_id, now),
         RolloutStage::Drained => once_drained(cx, node, step, now),
+        RolloutStage::Settling if step.purpose == Purpose::Renew => {
+            renewal::step::next_move(cx, node, step, now)
+        }
         RolloutStage::Released | RolloutStage::Settling => while_changing(cx, node, step, now),
+        RolloutStage::Renewing => renewal::step::next_move(cx, node, step, now),
         RolloutStage::Leaving => while_leaving(cx, node, step, now),
     }
 }
@@ -97,7 +102,7 @@ fn is_called_off(cx: &Context, node: EnrolledNode, step: &RolloutStep) -> bool {
         .is_some_and(|it| it.sent.is_some() && it.obstacle.is_none());
     match step.purpose {
         Purpose::Change => !is_wanted || (is_plan_whole && !node.has_changes()),
-        Purpose::Remove | Purpose::Reset => false,
+        Purpose::Remove | Purpose::Reset | Purpose::Renew => false,
     }
 }
 
@@ -135,10 +140,11 @@ fn once_drained(
             check_out_of_service(cx, node, step, now)?;
             leave_etcd(cx, node, now)
         }
+        Purpose::Renew => renewal::step::next_move(cx, node, step, now),
     }
 }
 
-fn check_out_of_service(
+pub(super) fn check_out_of_service(
     cx: &Context,
     node: EnrolledNode,
     step: &RolloutStep,
@@ -228,7 +234,7 @@ fn restart(cx: &Context, node: EnrolledNode) -> Intent {
     }
 }
 
-fn while_settling(
+pub(super) fn while_settling(
     cx: &Context,
     node: EnrolledNode,
     step: &RolloutStep,

@@ -8,7 +8,7 @@ use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::disruption::{self, Disruption};
 use crate::planner::fleet::REBOOT_PATIENCE;
 use crate::planner::jobs;
-use crate::planner::operations::{rollout, versions};
+use crate::planner::operations::{renewal, rollout, versions};
 
 pub(crate) struct Condition {
     pub phase: Phase,
@@ -95,6 +95,7 @@ fn remark(cx: &Context, node: EnrolledNode, now: Time) -> Option<Reason> {
     planned
         .remark
         .clone()
+        .or_else(|| renewal::warnings::remark(cx, node, now))
         .or_else(|| why_held(cx, node, now))
         .or_else(|| versions::check_known(cx, node).err())
         .or_else(|| planned.findings.warning())

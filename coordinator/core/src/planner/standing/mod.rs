@@ -16,6 +16,7 @@ use super::formation::founding;
 use super::membership::credentials::Joiner;
 use super::membership::joining;
 use super::observed::health;
+use super::operations::renewal::warnings;
 use super::operations::steps::{self, Advance};
 use super::{hooks, jobs, restoration};
 use crate::model::{Intent, Membership, Reason, Time};
@@ -141,7 +142,8 @@ pub(super) fn once_prepared(cx: &Context, node: EnrolledNode, now: Time) -> Resu
         return Ok(Standing::Ready);
     }
     if cx.config.is_workers_only() {
-        return workers_only::standing(cx, node, now);
+        return workers_only::standing(cx, node, now)
+            .map_err(|halt| warnings::explain(cx, node, halt, now));
     }
     let next = match node.membership() {
         Membership::Unknown => return Err(Reason::Inspecting.into()),
@@ -154,7 +156,10 @@ pub(super) fn once_prepared(cx: &Context, node: EnrolledNode, now: Time) -> Resu
             }
             .into());
         }
-        Membership::Member { .. } => return member::standing(cx, node, now),
+        Membership::Member { .. } => {
+            return member::standing(cx, node, now)
+                .map_err(|halt| warnings::explain(cx, node, halt, now));
+        }
         Membership::Founding { ca: Some(ca), .. } if Some(ca) == cx.identity() => {
             Move::Run(Intent::Confirm)
         }

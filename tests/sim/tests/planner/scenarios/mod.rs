@@ -2,6 +2,7 @@
 
 mod admission;
 mod advice;
+mod certificates;
 mod changing;
 mod consent;
 mod damage;
