@@ -1,15 +1,13 @@
 //! A cluster's life after its first day, while a client keeps calling the API through HAProxy: on real
 //! kubeadm, and the same on the stand-ins for RKE2 and k3s.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use muster_tests::lab::{self, LIMIT, Lab, Machine};
 use muster_tests::release::Release;
 use muster_tests::web::Web;
 use muster_tests::{example, until};
 use serde_json::{Value, json};
 
-use crate::{HEADS, LB, WORKERS, expect};
+use crate::{HEADS, LB, WORKERS, calls, expect};
 
 const WORKER: Machine = WORKERS[0];
 const NODES: [Machine; 4] = [HEADS[0], HEADS[1], HEADS[2], WORKER];
@@ -29,7 +27,6 @@ const WHOLE_LIFE: [Event; 4] = [
     Event::FounderLost,
 ];
 
-#[derive(Clone)]
 struct Cluster<'a> {
     lab: &'a Lab,
     spec: Value,
@@ -67,47 +64,6 @@ impl Cluster<'_> {
         } else {
             expect::orderly_joins(self.lab, self.distro, &HEADS, &NODES)
         }
-    }
-
-    /// Returns how many calls failed during `act`.
-    fn counting_calls(&self, what: &str, act: impl FnOnce()) -> usize {
-        struct Stop<'a>(&'a AtomicBool);
-        impl Drop for Stop<'_> {
-            fn drop(&mut self) {
-                self.0.store(true, Ordering::Relaxed);
-            }
-        }
-        let done = AtomicBool::new(false);
-        let call = || {
-            std::thread::sleep(std::time::Duration::from_millis(400));
-            self.lab
-                .kubectl(&[
-                    "--request-timeout=10s",
-                    "get",
-                    "--raw",
-                    "/api/v1/namespaces/default",
-                ])
-                .result()
-        };
-        let calls: Vec<_> = std::thread::scope(|scope| {
-            let caller = scope.spawn(|| {
-                std::iter::repeat_with(call)
-                    .take_while(|_| !done.load(Ordering::Relaxed))
-                    .collect()
-            });
-            let stop = Stop(&done);
-            act();
-            drop(stop);
-            caller.join().unwrap()
-        });
-        let failed = Vec::from_iter(calls.iter().filter_map(|call| call.as_ref().err()));
-        println!(
-            "{}, {what}: {} of {} calls through HAProxy failed {failed:?}",
-            self.distro,
-            failed.len(),
-            calls.len()
-        );
-        failed.len()
     }
 
     fn an_unchanged_spec_restarts_nothing(&self) {
@@ -262,8 +218,8 @@ impl Cluster<'_> {
         let founder = self.form();
         let mut failed_in_planned_changes = 0;
         for event in events {
-            let watcher = self.clone();
-            let failed = watcher.counting_calls(&format!("{event:?}"), || match event {
+            let what = format!("{}, {event:?}", self.distro);
+            let failed = calls::count_failed(self.lab, &what, || match event {
                 Event::UnchangedSpec => self.an_unchanged_spec_restarts_nothing(),
                 Event::BadConfig => self.a_bad_config_stops_at_the_first_node_and_is_undone(),
                 Event::Upgrade => self.an_upgrade_waits_at_a_disruption_budget(),

@@ -6,6 +6,8 @@ mod addons;
 mod airgap;
 mod alpine;
 mod balancing;
+mod calls;
+mod certificates;
 mod crusoe;
 mod day_two;
 mod diagnosis;

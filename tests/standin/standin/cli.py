@@ -36,6 +36,10 @@ def main(program: str, version: str) -> None:
                 from . import snapshots
 
                 snapshots.run(program, flags)
+            case ["certificate", "rotate", *flags]:
+                from . import rotation
+
+                rotation.run(program, flags)
             case [tool, *rest] if tool in _TOOLS and program == "k3s":
                 _run_tool(tool, rest)
             case _:

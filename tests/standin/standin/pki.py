@@ -16,6 +16,9 @@ from . import files
 from .log import Fatal
 
 _PEM = serialization.Encoding.PEM
+_RENEWAL_WINDOW = timedelta(days=120)
+# Upstream's own setting counts in days, which no test can wait for.
+_LIFETIME_FILE = Path("/etc/standin-certificate-seconds")
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ def ensure_authority(authority: Pair, title: str) -> None:
         return
     key = private_key(authority.key)
     name = _name(Subject(f"{title}@{datetime.now(UTC).timestamp():.0f}"))
-    draft = _draft(name, name, key.public_key(), days=3650)
+    draft = _draft(name, name, key.public_key(), timedelta(days=3650))
     draft = draft.add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
     files.write(authority.crt, draft.sign(key, hashes.SHA256()).public_bytes(_PEM).decode())
 
@@ -69,7 +72,7 @@ def ensure_authority(authority: Pair, title: str) -> None:
 def sign(authority: Pair, subject: Subject, public_key_pem: str) -> str:
     issuer = x509.load_pem_x509_certificate(authority.crt.read_bytes())
     public_key = serialization.load_pem_public_key(public_key_pem.encode())
-    draft = _draft(_name(subject), issuer.subject, public_key, days=365)
+    draft = _draft(_name(subject), issuer.subject, public_key, _leaf_lifetime())
     usages = [ExtendedKeyUsageOID.CLIENT_AUTH]
     if subject.names:
         usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
@@ -83,7 +86,36 @@ def issue(authority: Pair, subject: Subject, pair: Pair) -> None:
     files.write(pair.crt, sign(authority, subject, public_pem(pair.key)))
 
 
-def _draft(name: x509.Name, issuer: x509.Name, key: Any, days: int) -> x509.CertificateBuilder:
+def ensure(authority: Pair, subject: Subject, pair: Pair) -> None:
+    """Keeps a certificate that is right, and has more than 120 days left."""
+    if not (pair.crt.exists() and pair.key.exists() and _is_kept(authority, subject, pair)):
+        issue(authority, subject, pair)
+
+
+def _is_kept(authority: Pair, subject: Subject, pair: Pair) -> bool:
+    certificate = x509.load_pem_x509_certificate(pair.crt.read_bytes())
+    issuer = x509.load_pem_x509_certificate(authority.crt.read_bytes())
+    names = [
+        name
+        for extension in certificate.extensions
+        if isinstance(extension.value, x509.SubjectAlternativeName)
+        for name in extension.value
+    ]
+    ends = certificate.not_valid_after.replace(tzinfo=UTC)
+    return (
+        certificate.issuer == issuer.subject
+        and all(_alternative_name(name) in names for name in subject.names)
+        and ends - datetime.now(UTC) > _RENEWAL_WINDOW
+    )
+
+
+def _leaf_lifetime() -> timedelta:
+    if _LIFETIME_FILE.exists():
+        return timedelta(seconds=int(_LIFETIME_FILE.read_text()))
+    return timedelta(days=365)
+
+
+def _draft(name: x509.Name, issuer: x509.Name, key: Any, life: timedelta) -> x509.CertificateBuilder:
     now = datetime.now(UTC)
     return (
         x509.CertificateBuilder()
@@ -92,7 +124,7 @@ def _draft(name: x509.Name, issuer: x509.Name, key: Any, days: int) -> x509.Cert
         .public_key(key)
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=days))
+        .not_valid_after(now + life)
     )
 
 

@@ -27,12 +27,14 @@ from .listener import Listener
 from .memory import Memory
 from .node import Node
 from .relay import Balancer, connect
+from .rotation import end_static_pods_if_asked
 from .supervisor import Supervisor, password_secret
 from .tasks import repeat, retry, spawn
 from .vault import Vault
 
 
 def run(config: Config, version: str) -> None:
+    end_static_pods_if_asked(config)
     node = Node(config, version)
     networks = addresses.networks(config, node.ips)
     cluster = admission.critical_settings(config, networks)

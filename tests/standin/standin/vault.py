@@ -73,7 +73,7 @@ class Vault:
             (self.etcd_ca, Subject("etcd-server", names=etcd_names), self.etcd_serving),
             (self.peer_ca, Subject("etcd-peer", names=etcd_names), self.etcd_peer),
         ):
-            pki.issue(authority, subject, pair)
+            pki.ensure(authority, subject, pair)
 
     def stored_password(self) -> str:
         if not self.token_file.exists():
