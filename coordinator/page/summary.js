@@ -19,10 +19,12 @@ export function showSummary({ cluster, pools, problems, refused, certificates, n
     : el("span", cluster.reason);
   fill("verdict", [verdict]);
   document.title = cluster.name ? `${cluster.name} ${done}/${expected} ${cluster.phase}` : "muster";
+  const holders = cluster.floating_holders.join(" and ") || "no connected load balancer";
+  const floating = cluster.floating_address && `floating address ${cluster.floating_address} on ${holders}`;
   const received = Date.now();
   const showFacts = () => {
     const snapshot = lastSnapshot(cluster.snapshots, now_ms + Date.now() - received);
-    const facts = [`${cluster.distro} ${cluster.version}`, `spec ${cluster.generation}`, cluster.endpoint, snapshot, problems.length ? "" : cluster.reason];
+    const facts = [`${cluster.distro} ${cluster.version}`, `spec ${cluster.generation}`, cluster.endpoint, floating, snapshot, problems.length ? "" : cluster.reason];
     byId("facts").textContent = cluster.name && facts.filter(Boolean).join(" · ");
   };
   showFacts();

@@ -12,7 +12,7 @@ interface RefusedMachine { name: string; address: string; reason: string }
 interface SnapshotStatus { every_seconds: number; count: number; last: string; last_ms: number; saving_on: string; failure: string; copy_failure: string }
 interface Certificate { node: string; name: string; kind: string; ends_ms: number; renewal_ms: number }
 interface Status {
-  cluster: { name: string; phase: Phase; reason: string; distro: string; version: string; endpoint: string; generation: number; snapshots: SnapshotStatus | null };
+  cluster: { name: string; phase: Phase; reason: string; distro: string; version: string; endpoint: string; floating_address: string; floating_holders: string[]; generation: number; snapshots: SnapshotStatus | null };
   pools: PoolStatus[]; nodes: NodeStatus[]; problems: Problem[]; refused: RefusedMachine[]; now_ms: number;
   certificates: Certificate[];
 }

@@ -10,6 +10,7 @@ kubernetes:
 endpoint:
   internal: null                # for nodes; default: the load-balancer node, else the only server
   external: null                # for `muster kubeconfig`; default: the internal one
+  # floating: 10.0.0.5          # a free address for two or more load balancers to share
 network:
   node-cidrs: []                # the machines' private range, if their default route is on another
 snapshots:

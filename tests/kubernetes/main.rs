@@ -12,6 +12,7 @@ mod crusoe;
 mod day_two;
 mod diagnosis;
 mod disasters;
+mod endpoint;
 mod expect;
 mod faults;
 mod formation;

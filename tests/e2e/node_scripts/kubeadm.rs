@@ -18,6 +18,7 @@ done
 case "$*" in
 'config view'*'.name}') IFS== read -r name _ <"$file" && echo "$name" ;;
 'config view'*'.server}') IFS== read -r _ server <"$file" && echo "$server" ;;
+'config '*set*tls-server-name*) echo "$2 $3${5:+ $4}" >>names ;;
 'config set'*) name=${3#clusters.} && echo "${name%.server}=$4" >"$file" ;;
 'get configmap'*)
     for outage in outages/*; do [ ! -e "$outage" ] || { rm "$outage"; exit 1; }; done
@@ -130,6 +131,48 @@ fn without_kubectl_only_a_kubeconfig_in_the_kubelets_own_form_is_changed() {
             [format!("kubelet.conf={other_form}")]
         );
     }
+}
+
+#[test]
+fn only_the_kubelet_moves_to_the_nodes_own_balancer_and_there_expects_a_certified_name() {
+    const LOCAL: &str = "https://127.0.0.1:6444";
+    const FILE: &str = "etc/kubernetes/kubelet.conf";
+    let move_there = |folder: &Folder| {
+        folder
+            .run("kubeadm-endpoint.sh", &[ENDPOINT, OWN_API, LOCAL])
+            .ok()
+    };
+    let move_back = |folder: &Folder| folder.run("kubeadm-endpoint.sh", &[ENDPOINT, OWN_API]).ok();
+
+    let at_endpoint = format!("c={ENDPOINT}\n");
+    let server = Folder::with(&[
+        ("bin/kubectl", KUBECTL),
+        (FILE, &at_endpoint),
+        ("etc/kubernetes/admin.conf", &at_endpoint),
+    ]);
+    move_there(&server);
+    assert_eq!(server.read(FILE), format!("c={LOCAL}\n"));
+    assert_eq!(server.read("etc/kubernetes/admin.conf"), at_endpoint);
+    move_back(&server);
+    assert_eq!(server.read(FILE), at_endpoint);
+    assert_eq!(
+        server.read("names"),
+        "set clusters.c.tls-server-name kubernetes\nunset clusters.c.tls-server-name\n"
+    );
+
+    let at_endpoint = format!("- cluster:\n    server: {ENDPOINT}\n  name: c\n");
+    let worker = Folder::with(&[(FILE, &at_endpoint)]);
+    for _ in 0..2 {
+        move_there(&worker);
+        assert_eq!(
+            worker.read(FILE),
+            format!(
+                "- cluster:\n    server: {LOCAL}\n    tls-server-name: kubernetes\n  name: c\n"
+            )
+        );
+    }
+    move_back(&worker);
+    assert_eq!(worker.read(FILE), at_endpoint);
 }
 
 /// A server whose kubelet stops nothing, and on which the user runs an etcd of their own.

@@ -1,6 +1,7 @@
 //! The scripts that run on nodes. Each is run in a temporary folder that stands for the machine,
 //! where every program that could change a real one is missing or a stand-in.
 
+mod balancers;
 mod certificates;
 mod checks;
 mod host;

@@ -218,6 +218,7 @@ impl World {
         self.distro
             .run_in_background(self, index, Tick { count: 0, now, rng });
         self.tend_certificates(index);
+        self.run_keepalived(index);
         self.apply_plan(index, now, rng);
         if now.0.is_multiple_of(DRIFT_INTERVAL_MS) {
             self.machines[index].look_for_drift();
@@ -264,6 +265,10 @@ impl World {
                 break;
             }
             let machine = &mut self.machines[index];
+            if matches!(work, Work::Remove(_)) {
+                machine.journal.remove(&step.name);
+                continue;
+            }
             machine
                 .journal
                 .insert(step.name.clone(), step.fingerprint.clone());
@@ -397,6 +402,9 @@ impl World {
             }
             Work::Run(command) => return self.distro.run(self, index, command, tick),
             Work::Service(verb) => return self.distro.control(self, index, *verb),
+            Work::Remove(path) => drop(machine.disk.remove(path)),
+            Work::StopHaproxy => machine.stop_haproxy(),
+            Work::Keepalived(verb) => machine.control_keepalived(*verb),
             Work::ReloadHaproxy => self.reload_haproxy(index),
             Work::RemoveMember(id) => return self.remove_member_through(index, *id),
             Work::Drain(node) => return self.drain(index, node),
@@ -479,6 +487,10 @@ impl World {
             Query::Run(Command::Certificates(CertificateCommand::List { marker, files })) => {
                 Some(self.list_certificates(machine, marker, files))
             }
+            Query::Run(Command::SayIfKeepalivedIsStopped) => match machine.keepalived.config {
+                Some(_) => Some(String::new()),
+                None => Some("stopped\n".to_owned()),
+            },
             Query::Run(command) => self.distro.output(machine, command),
             Query::Http(request) => {
                 let response = match request {

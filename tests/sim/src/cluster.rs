@@ -49,7 +49,7 @@ pub struct World {
     pub(crate) saved: Vec<Cluster>,
     /// The highest epoch that any store has had.
     pub(crate) latest_epoch: u64,
-    /// The config that the running HAProxy has.
+    /// The config that a load balancer's HAProxy was last reloaded with.
     pub backends: Backends,
     /// Without a network plugin no Node is ever Ready.
     pub no_network_plugin: bool,
@@ -238,9 +238,9 @@ impl World {
     /// balancer.
     pub(crate) fn behind(&self, address: IpAddr) -> Vec<&Machine> {
         let at = |address: IpAddr| {
-            self.machines
-                .iter()
-                .find(|it| it.on && it.address == address)
+            self.machines.iter().find(|it| {
+                it.on && (it.address == address || it.floating_address() == Some(address))
+            })
         };
         match at(address) {
             Some(machine) if machine.role == Role::LoadBalancer => {
@@ -258,8 +258,15 @@ impl World {
             .find_map(|machine| self.served_by(machine))
     }
 
-    /// The cluster that answers at the load balancer, or else at the only server.
+    /// The cluster that answers at the floating address, else at the load balancer, or else at the only server.
     pub(crate) fn at_endpoint(&self) -> Option<&str> {
+        let holder = self
+            .machines
+            .iter()
+            .find(|it| it.floating_address().is_some());
+        if let Some(holder) = holder {
+            return self.answering_through(holder);
+        }
         let balancer = self
             .machines
             .iter()
@@ -286,10 +293,19 @@ impl World {
 
     pub(crate) fn reload_haproxy(&mut self, index: usize) {
         let backends = haproxy::backends_in(&self.machines[index].disk["/etc/haproxy/haproxy.cfg"]);
-        invariants::check_backends(self, &backends);
+        let is_balancer = self.machines[index].role == Role::LoadBalancer;
+        let old = if is_balancer {
+            &self.backends
+        } else {
+            &self.machines[index].backends
+        };
+        invariants::check_backends(self, old, &backends);
         invariants::one_history::check_backends(self, &backends);
         self.machines[index].reloads += 1;
-        self.backends = backends;
+        self.machines[index].backends = backends.clone();
+        if is_balancer {
+            self.backends = backends;
+        }
     }
 
     /// A request to the etcd of this machine.

@@ -16,6 +16,7 @@ pub enum Command {
     DeleteFolder(String),
     /// `systemctl is-active`, for the distro's service.
     IsActive,
+    SayIfKeepalivedIsStopped,
     /// It succeeds, and changes nothing that is modelled.
     Inert,
 }
@@ -99,6 +100,9 @@ pub enum Script {
         version: String,
     },
     StopStaticPods,
+    PointKubeconfigs {
+        has_own_balancer: bool,
+    },
     CheckVersion {
         program: String,
         version: String,
@@ -204,6 +208,10 @@ impl Command {
             }
             ("install-kubeadm", [cache, ..]) => Script::InstallKubeadm {
                 version: cache.rsplit('-').next().unwrap().to_owned(),
+            },
+            ("keepalived-stopped", _) => return Self::SayIfKeepalivedIsStopped,
+            ("endpoint", [_endpoint, _own_api, own_balancer @ ..]) => Script::PointKubeconfigs {
+                has_own_balancer: !own_balancer.is_empty(),
             },
             ("stop-static-pods", _) => Script::StopStaticPods,
             ("check-version" | "try-program", &[program, version]) => Script::CheckVersion {

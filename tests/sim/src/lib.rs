@@ -9,6 +9,7 @@
 
 mod agent;
 mod archive;
+mod balancers;
 mod certificates;
 mod cluster;
 mod command;

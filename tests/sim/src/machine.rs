@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use muster_core::render::haproxy::Backends;
 use muster_proto::v1::{Facts, InterfaceAddress, Progress, Report};
 use muster_proto::{Digest, NodeName, PoolName};
 
 use crate::agent::Agent;
+use crate::balancers::Keepalived;
 use crate::certificates::Certificates;
 use crate::distro::Layout;
 use crate::kubeadm::KubeletService;
@@ -64,6 +66,10 @@ pub struct Machine {
     pub disk: BTreeMap<String, String>,
     /// How often HAProxy was reloaded.
     pub reloads: u32,
+    /// Those that its HAProxy runs with.
+    pub backends: Backends,
+    pub keepalived: Keepalived,
+    pub kubelet_uses_own_balancer: bool,
     /// How many of its plans' disruptive commands it has run.
     pub disruptions: u32,
     /// How often its Kubernetes data was deleted.
@@ -123,6 +129,9 @@ impl Machine {
             broken: None,
             disk: BTreeMap::new(),
             reloads: 0,
+            backends: Backends::new(),
+            keepalived: Keepalived::default(),
+            kubelet_uses_own_balancer: false,
             disruptions: 0,
             resets: 0,
             restarting: false,
@@ -150,6 +159,7 @@ impl Machine {
         self.stop_kubelet_by_power_cut();
         self.registered_in = None;
         self.certificates.load();
+        self.keepalived_loses_power();
         self.on = false;
         self.boots += 1;
     }
@@ -166,6 +176,11 @@ impl Machine {
             key,
         );
         self.on = true;
+    }
+
+    /// Whether its journal has a step whose name begins like this.
+    pub fn has_done(&self, step: &str) -> bool {
+        self.journal.keys().any(|name| name.starts_with(step))
     }
 
     /// The certificate of the cluster whose data it has.

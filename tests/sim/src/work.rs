@@ -36,7 +36,11 @@ pub enum Work {
         archive: String,
         program: String,
     },
+    /// Deletes a file, and takes its step out of the journal.
+    Remove(String),
     ReloadHaproxy,
+    StopHaproxy,
+    Keepalived(Verb),
     /// On the distro's own service.
     Service(Verb),
     Run(Command),
@@ -121,6 +125,8 @@ impl Work {
             }
             Action::Service(service) => match (service.name.as_str(), service.verb()) {
                 ("haproxy", Verb::Reload) => Self::ReloadHaproxy,
+                ("haproxy", Verb::Stop) => Self::StopHaproxy,
+                ("keepalived", verb) => Self::Keepalived(verb),
                 ("kubelet" | "rke2-server" | "rke2-agent" | "k3s" | "k3s-agent", verb) => {
                     Self::Service(verb)
                 }
@@ -142,7 +148,7 @@ impl Work {
             },
             Action::Folder(_) | Action::Keep(_) => Self::Nothing,
             Action::Upload(upload) => Self::Upload(upload),
-            Action::Remove(_) => panic!("the simulated specs remove no files"),
+            Action::Remove(remove) => Self::Remove(remove.path),
         }
     }
 }

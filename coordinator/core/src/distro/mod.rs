@@ -226,9 +226,11 @@ impl Target<'_> {
     /// Every name by which the API may be reached, beyond those that the distro adds.
     fn certificate_names(&self) -> Vec<String> {
         let mut names: Vec<String> = Vec::new();
+        let floating = self.place.spec.endpoint.floating.map(Host::Ip);
         for host in std::iter::once(self.endpoint)
             .chain(&self.place.spec.endpoint.external)
             .chain(&self.place.spec.endpoint.sans)
+            .chain(&floating)
         {
             if !names.contains(&host.to_string()) {
                 names.push(host.to_string());

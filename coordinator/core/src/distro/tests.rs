@@ -39,6 +39,7 @@ fn intents(spec: &Spec) -> Vec<Intent> {
         version: "v1.34.3".parse().unwrap(),
         endpoint: "old.example".parse().unwrap(),
         foundation: spec.foundation(),
+        local_balancer: false,
     };
     let old = Marks {
         taints: ["gone=1:NoSchedule".to_owned()].into(),

@@ -17,6 +17,7 @@ pub(crate) enum Cause {
     Offline,
     AgentVersion,
     Address,
+    FloatingAddress,
     Machine,
     Warning,
     Working,
@@ -55,6 +56,7 @@ impl Cause {
             Self::Offline => "offline",
             Self::AgentVersion => "agent-version",
             Self::Address => "address",
+            Self::FloatingAddress => "floating-address",
             Self::Machine => "machine",
             Self::Warning => "warning",
             Self::Working => "working",
@@ -110,6 +112,11 @@ impl Reason {
                 Cause::Address
             }
             Unfit(_) | Degraded(_) | NoFact { .. } | Unreadable(_) => Cause::Machine,
+            NoHolder(_) | SeveralHolders { .. } | KeepalivedStopped(_) | UnknownToHolder(_) => {
+                Cause::FloatingAddress
+            }
+            LastBalancer | HandingOver(_) => Cause::Rollout,
+            AnotherBalancerFirst(_) => Cause::Queue,
             Warning(_) => Cause::Warning,
             Inspecting | Step(_) | Task { .. } | Settling | Rebooting(_) => Cause::Working,
             PoolIncomplete { .. } | StillAdopting(_) | HookAwaits { .. } => Cause::OtherPool,
@@ -208,6 +215,7 @@ impl Reason {
             | NotAdopted(node) => format!("muster node approve {node}"),
             RemovalPending(node) => format!("muster node approve {node}  # undoes its removal"),
             Drifted(_) => format!("muster node retry {own}  # writes its files again"),
+            KeepalivedStopped(node) => format!("muster node retry {node}  # starts keepalived"),
             Failed { node, .. } | RolloutHalted(node) => {
                 format!("muster node retry {node}  # once the cause is mended")
             }

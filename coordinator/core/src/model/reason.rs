@@ -358,6 +358,34 @@ pub enum Reason {
     #[error("the API does not answer through it ({0}); it is ready once a server is")]
     NoBackend(String),
 
+    // The floating address.
+    #[error(
+        "no load balancer holds the floating address {0}; if that lasts, look at the logs of keepalived and HAProxy"
+    )]
+    NoHolder(IpAddr),
+    #[error(
+        "{holders} each say that they hold the floating address {floating}; unless one has just gone down, let VRRP (IP protocol 112) pass between them"
+    )]
+    SeveralHolders { floating: IpAddr, holders: String },
+    #[error(
+        "its keepalived is not running, so it cannot hold the floating address; `muster node retry {0}` starts it"
+    )]
+    KeepalivedStopped(NodeName),
+    #[error("waiting for {0}, which holds the floating address, to take it as a peer")]
+    UnknownToHolder(NodeName),
+    #[error(
+        "no other load balancer is known to serve, so the floating address depends on it; bring another one up"
+    )]
+    LastBalancer,
+    #[error(
+        "waiting for another load balancer to hold the floating address; if that lasts, look at their keepalived, then run `muster node retry {0}`"
+    )]
+    HandingOver(NodeName),
+    #[error(
+        "load balancers go one at a time, and it is the turn of {0}; ask again after `muster wait`"
+    )]
+    AnotherBalancerFirst(NodeName),
+
     // Nothing more will happen.
     #[error("Kubernetes is not started, since the spec says `start: false`")]
     NotStarted,

@@ -56,6 +56,9 @@ pub struct Running {
     pub endpoint: Host,
     /// The digest of what can never change: see [`crate::spec::Spec::foundation`].
     pub foundation: Digest,
+    /// It was started under `endpoint.local`, so its kubelet may depend on the node's own balancer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub local_balancer: bool,
 }
 
 /// A node's labels as KEY=VALUE, and its taints as KEY=VALUE:EFFECT.

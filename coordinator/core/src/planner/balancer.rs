@@ -6,6 +6,7 @@ use muster_proto::NodeName;
 use muster_proto::v1::Step;
 
 use super::context::{Context, EnrolledNode};
+use super::floating;
 use super::observed::FileState;
 use super::standing::readiness;
 use crate::model::{Intent, Reason, Revision, RolloutStage, Seen};
@@ -49,13 +50,8 @@ fn is_backend(cx: &Context, server: EnrolledNode) -> bool {
         || cx.formation.is_founder(server.name)
 }
 
-/// The steps that give a load balancer its config.
-pub(super) fn steps(
-    cx: &Context,
-    balancer: EnrolledNode,
-    address: IpAddr,
-    revision: Revision,
-) -> Result<Vec<Step>, Reason> {
+/// The backends for the next config of a load balancer, or of a node's own balancer.
+pub(super) fn backends_of(cx: &Context, balancer: EnrolledNode) -> Result<Backends, Reason> {
     let present = match &balancer.observed().backends {
         FileState::Present(backends) => backends.clone(),
         FileState::Absent | FileState::Damaged => Backends::new(),
@@ -64,9 +60,19 @@ pub(super) fn steps(
             return Err(error.map_or(Reason::Inspecting, |error| Reason::Unreadable(error.into())));
         }
     };
-    let backends = merge(present, &cx.view().backends, |name| {
+    Ok(merge(present, &cx.view().backends, |name| {
         is_known_not_to_serve(cx, name)
-    });
+    }))
+}
+
+/// The steps that give a load balancer its config.
+pub(super) fn steps(
+    cx: &Context,
+    balancer: EnrolledNode,
+    address: IpAddr,
+    revision: Revision,
+) -> Result<Vec<Step>, Reason> {
+    let backends = backends_of(cx, balancer)?;
     // `prepare` promises an HAProxy that AppArmor lets start.
     let revision = if cx.spec().kubernetes.prepare {
         revision.max(Revision::SECOND)
@@ -74,9 +80,16 @@ pub(super) fn steps(
         revision
     };
     let listeners = cx.config.distro().listeners();
-    haproxy::config_at(revision, listeners, &backends, address.is_ipv6())
-        .map(haproxy::steps)
-        .map_err(|error| Reason::Unfit(format!("its HAProxy config cannot be made: {error}")))
+    let health_port = floating::concerns(cx, balancer).then_some(haproxy::HEALTH_PORT);
+    haproxy::config_at(
+        revision,
+        listeners,
+        &backends,
+        address.is_ipv6(),
+        health_port,
+    )
+    .map(haproxy::steps)
+    .map_err(|error| Reason::Unfit(format!("its HAProxy config cannot be made: {error}")))
 }
 
 /// A store that was lost knows no servers, which is no evidence that they are gone. So a load

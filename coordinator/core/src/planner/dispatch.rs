@@ -8,7 +8,7 @@ use super::actions::Action;
 use super::context::{Context, EnrolledNode};
 use super::jobs::cluster::Requests;
 use super::membership::cleanups;
-use super::operations::steps;
+use super::operations::{removal, steps};
 use super::standing::{self, Halt, Move, Standing, condition};
 use super::{Planner, Random, hooks, jobs};
 use crate::model::{Credential, Intent, Reason, Revocation, Time};
@@ -94,6 +94,7 @@ fn make_move(
         }
         Move::Run(intent) => actions = jobs::node::start(node, intent, now, random),
         Move::Advance(advance) => actions.extend(steps::advance(cx, &name, advance, now, random)),
+        Move::FinishRemoval => actions = removal::finish(cx, node),
         Move::CleanUp(dead) => {
             if dead != name {
                 actions.push(Action::Revoke(dead.clone(), Revocation::Routine));

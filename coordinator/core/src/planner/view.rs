@@ -7,6 +7,8 @@ use std::time::Duration;
 use muster_proto::{Digest, Host, NodeName};
 
 use super::context::{Context, EnrolledNode};
+use super::floating::{self, Floating};
+use super::local_balancer::Following;
 use super::observed::{Check, health};
 use super::{Planner, balancer, formation, restoration};
 use crate::distro::pod_network;
@@ -35,6 +37,7 @@ pub(crate) struct View {
     /// Whether a list has come from that server since it became the observer.
     pub observer_has_listed: bool,
     pub backends: Backends,
+    pub floating: Floating,
     /// The address of the founder, or of a member of its etcd.
     pub etcd_peer: Option<IpAddr>,
     pub pace: Pace,
@@ -122,6 +125,12 @@ impl Planner {
             cx.fleet.invalidate_all();
             cx.rosters.invalidate();
         }
+        if view.backends != cx.view().backends {
+            cx.fleet.invalidate_where(|node| {
+                node.planned()
+                    .is_some_and(|planned| planned.following != Following::Nothing)
+            });
+        }
         if view.observer != cx.view().observer {
             cx.fleet.wake_blocked();
         }
@@ -150,6 +159,7 @@ fn survey(cx: &Context, endpoint: Option<Host>, unfounded: Option<Reason>, now: 
         observer,
         observer_has_listed,
         backends: balancer::backends(cx),
+        floating: floating::survey(cx),
         etcd_peer: choose_etcd_peer(cx),
         pace: cx.survey.pace(now),
         // A new node must tunnel over the same network as those that are there.
@@ -160,10 +170,8 @@ fn survey(cx: &Context, endpoint: Option<Host>, unfounded: Option<Reason>, now: 
 fn endpoint(cx: &Context) -> Option<Host> {
     let spec = cx.spec();
     let foreign = spec.kubernetes.join.as_ref().map(|url| &url.host);
-    if let Some(named) = foreign
-        .or(spec.endpoint.internal.as_ref())
-        .or(cx.formation.endpoint())
-    {
+    let of_spec = spec.endpoint.named();
+    if let Some(named) = foreign.or(of_spec.as_ref()).or(cx.formation.endpoint()) {
         return Some(named.clone());
     }
     cx.with_role(spec.endpoint_role()?)

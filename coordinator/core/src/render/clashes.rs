@@ -5,7 +5,7 @@ use std::path::Path;
 use muster_proto::PoolName;
 
 use super::templates::Scope;
-use super::{files, system};
+use super::{files, haproxy, keepalived, system};
 use crate::spec::{DistroName, Pool, Role, why_reserved};
 
 /// The files that muster writes for this node, each with what it is for.
@@ -17,9 +17,19 @@ fn written_by_muster(scope: &Scope, pool: &Pool) -> Vec<(String, &'static str)> 
     let of_rancher = |file: &str| format!("/etc/rancher/{}/{file}", kubernetes.distro);
     let candidates = [
         (
-            "/etc/haproxy/haproxy.cfg".to_owned(),
+            haproxy::CONFIG_FILE.to_owned(),
             "a load balancer",
             pool.has(Role::LoadBalancer),
+        ),
+        (
+            haproxy::CONFIG_FILE.to_owned(),
+            "`endpoint.local`",
+            scope.spec.endpoint.local && pool.is_in_cluster() && !pool.has(Role::LoadBalancer),
+        ),
+        (
+            keepalived::CONFIG_FILE.to_owned(),
+            "`endpoint.floating`",
+            scope.spec.endpoint.floating.is_some() && pool.has(Role::LoadBalancer),
         ),
         (
             "/etc/nccl.conf".to_owned(),

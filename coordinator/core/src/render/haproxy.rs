@@ -13,7 +13,7 @@ use super::probe;
 use super::step::{self, StepExt};
 use crate::model::Revision;
 
-const CONFIG_FILE: &str = "/etc/haproxy/haproxy.cfg";
+pub(super) const CONFIG_FILE: &str = "/etc/haproxy/haproxy.cfg";
 const TEMPLATE: &str = include_str!("../../templates/haproxy.cfg");
 /// AppArmor's profile on SUSE allows HAProxy a socket only here. Every package makes this folder.
 const SOCKET_FOLDER: &str = "/var/lib/haproxy";
@@ -21,6 +21,8 @@ const SOCKET_FOLDER: &str = "/var/lib/haproxy";
 pub const RELOAD: &str = "reload:haproxy";
 /// The config that the load balancer has now.
 pub const CURRENT: &str = "haproxy-config";
+/// Where on loopback keepalived asks whether HAProxy is healthy.
+pub(crate) const HEALTH_PORT: u16 = 6445;
 
 /// A port that the load balancer passes on to servers.
 pub struct Listener {
@@ -43,7 +45,7 @@ pub fn config(
     backends: &Backends,
     ipv6: bool,
 ) -> Result<String, minijinja::Error> {
-    config_at(Revision::LATEST, listeners, backends, ipv6)
+    config_at(Revision::LATEST, listeners, backends, ipv6, None)
 }
 
 pub(crate) fn config_at(
@@ -51,6 +53,7 @@ pub(crate) fn config_at(
     listeners: &[Listener],
     backends: &Backends,
     ipv6: bool,
+    health_port: Option<u16>,
 ) -> Result<String, minijinja::Error> {
     let socket = if revision >= Revision::SECOND {
         format!("{SOCKET_FOLDER}/stats")
@@ -71,6 +74,7 @@ pub(crate) fn config_at(
         "socket": socket,
         "drops_sessions": revision >= Revision::SECOND,
         "listeners": listeners,
+        "health_port": health_port,
     });
     super::template(TEMPLATE, &values)
 }
@@ -103,15 +107,26 @@ pub fn steps(config: String) -> Vec<Step> {
     let folder = config
         .contains(SOCKET_FOLDER)
         .then(|| step::named(format!("folder:{SOCKET_FOLDER}"), Action::Folder(folder)));
-    let file = step::file(CONFIG_FILE, config, 0o644)
-        .validated_by(&["haproxy", "-c", "-f"])
-        .impact(Impact::Reload);
-    let reload = step::service("haproxy", Verb::Reload)
-        .on_change_of(&[&file])
-        .impact(Impact::Reload);
     let mut steps = vec![step::wait_for_preparable("haproxy")];
     steps.extend(folder);
-    steps.extend([file, reload]);
-    steps.extend([Verb::Enable, Verb::Start].map(|verb| step::service("haproxy", verb)));
+    steps.extend(put_into_service(config_file(config)));
     steps
+}
+
+pub(super) fn config_file(config: String) -> Step {
+    step::file(CONFIG_FILE, config, 0o644)
+        .validated_by(&["haproxy", "-c", "-f"])
+        .impact(Impact::Reload)
+}
+
+pub(super) fn put_into_service(config_file: Step) -> [Step; 4] {
+    let reload = step::service("haproxy", Verb::Reload)
+        .on_change_of(&[&config_file])
+        .impact(Impact::Reload);
+    [
+        config_file,
+        reload,
+        step::service("haproxy", Verb::Enable),
+        step::service("haproxy", Verb::Start),
+    ]
 }

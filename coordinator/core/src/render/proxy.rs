@@ -69,6 +69,7 @@ fn bypassed(scope: &Scope, own: &[String]) -> String {
     if let Some(endpoint) = &spec.endpoint.internal {
         entries.insert(endpoint.to_string());
     }
+    entries.extend(spec.endpoint.floating.map(|address| address.to_string()));
     if let Some(join) = &spec.kubernetes.join {
         entries.insert(join.host.to_string());
     }

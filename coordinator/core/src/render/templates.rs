@@ -51,7 +51,8 @@ const OPTIONAL_FACTS: [&str; 12] = [
     "dmi_uuid",
 ];
 
-fn optional_facts(facts: &Facts) -> [String; 12] {
+/// The `floating` address comes and goes, and is no fact of the machine.
+fn optional_facts(facts: &Facts, floating: Option<IpAddr>) -> [String; 12] {
     let is_public = |address: &IpAddr| match address {
         IpAddr::V4(v4) => !v4.is_private() && !matches!(v4.octets(), [100, 64..128, ..]),
         IpAddr::V6(v6) => !v6.is_unique_local(),
@@ -61,7 +62,7 @@ fn optional_facts(facts: &Facts) -> [String; 12] {
         .iter()
         .filter_map(|entry| entry.address.parse().ok());
     let public = addresses
-        .filter(is_public)
+        .filter(|address| is_public(address) && Some(*address) != floating)
         .min_by_key(IpAddr::is_ipv6)
         .map(|address| address.to_string());
     let OperatingSystem {
@@ -327,7 +328,7 @@ impl<'a> Scope<'a> {
         let endpoint = if wants_endpoint {
             Some(self.endpoint.clone()?)
         } else {
-            self.spec.endpoint.internal.clone()
+            self.spec.endpoint.named()
         };
 
         let secrets: Vec<_> = self.inputs.secrets.values().map(|value| &value.0).collect();
@@ -422,7 +423,9 @@ impl<'a> Scope<'a> {
                 "architecture": facts.architecture,
                 "gpus": facts.gpus,
             });
-            let optional = OPTIONAL_FACTS.into_iter().zip(optional_facts(facts));
+            let optional = OPTIONAL_FACTS
+                .into_iter()
+                .zip(optional_facts(facts, self.spec.endpoint.floating));
             for (name, value) in optional
                 .chain(external.map(|address| ("external_address", address.to_string())))
                 .filter(|(_, value)| !value.is_empty())

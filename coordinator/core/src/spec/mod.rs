@@ -5,6 +5,7 @@ mod address_regex;
 mod artifacts;
 mod certificates;
 mod de;
+mod endpoint;
 mod fabric;
 mod helm_values;
 mod host;
@@ -21,6 +22,7 @@ mod validate_host;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use muster_proto::name::ClusterName;
@@ -186,7 +188,7 @@ pub enum Install {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Endpoint {
-    /// Where nodes reach the API. Default: the load-balancer node, else the only server.
+    /// Where nodes reach the API. Default: `floating`, else the load-balancer node, else the only server.
     #[schemars(with = "Option<String>")]
     pub internal: Option<Host>,
     /// The host in `muster kubeconfig`. Default: the internal endpoint.
@@ -195,6 +197,16 @@ pub struct Endpoint {
     /// Further names and addresses for the API's certificate.
     #[schemars(with = "Vec<String>")]
     pub sans: Vec<Host>,
+    /// A free address that the load balancers share through keepalived. One of them holds it at a time.
+    #[serde(
+        skip_serializing_if = "is_default",
+        deserialize_with = "endpoint::read_floating"
+    )]
+    #[schemars(with = "Option<String>")]
+    pub floating: Option<IpAddr>,
+    /// Each kubeadm node's kubelet reaches the servers through an HAProxy on the node itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub local: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -360,7 +372,7 @@ impl Spec {
         } else {
             Role::ControlPlane
         };
-        (self.endpoint.internal.is_none() && self.kubernetes.join.is_none()).then_some(role)
+        (self.endpoint.named().is_none() && self.kubernetes.join.is_none()).then_some(role)
     }
 
     pub fn has_kubernetes(&self) -> bool {

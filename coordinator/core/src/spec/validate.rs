@@ -19,6 +19,7 @@ pub fn validate(spec: &Spec) -> Vec<Problem> {
     super::validate_host::validate(spec, &mut problems);
     super::addons::validate(spec, &mut problems);
     super::snapshots::validate_storage(spec, &mut problems);
+    super::endpoint::validate(spec, &mut problems);
     problems.extend(spec.artifacts.problems());
     if let Some(proxy) = &spec.network.proxy {
         check_proxy(proxy, &mut problems);
@@ -169,7 +170,7 @@ fn check_servers(spec: &Spec, problems: &mut Vec<Problem>) {
     }
     let message = match spec.endpoint_role().filter(|role| spec.admitted(*role) > 1) {
         Some(Role::LoadBalancer) => {
-            "several load balancers need one name or address in front of them; set it here"
+            "several load balancers need one name or address in front of them; set it here, or set `endpoint.floating`"
         }
         Some(_) => {
             "several control-plane nodes need one address: set your load balancer's here, or add a pool with the role `load-balancer`"

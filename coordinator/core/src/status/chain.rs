@@ -206,6 +206,7 @@ fn awaited(cx: &Context, node: EnrolledNode, reason: &Reason, now: Time) -> Opti
         }
         Reason::StillBackend(node)
         | Reason::AwaitsStopOf(node)
+        | Reason::UnknownToHolder(node)
         | Reason::ChoreFailed { node, .. } => Some(Link {
             through: None,
             node: node.clone(),

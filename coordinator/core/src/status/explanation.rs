@@ -51,8 +51,13 @@ impl Planner {
         if node.pool.is_in_cluster() {
             services.extend(cx.config.distro().services(node.pool));
         }
-        if node.pool.has(Role::LoadBalancer) {
+        let endpoint = &cx.spec().endpoint;
+        let is_balancer = node.pool.has(Role::LoadBalancer);
+        if is_balancer || (endpoint.local && node.pool.is_in_cluster()) {
             services.push("haproxy");
+        }
+        if is_balancer && endpoint.floating.is_some() {
+            services.push("keepalived");
         }
         services
     }

@@ -111,6 +111,8 @@ fn cluster_status(
         .endpoint
         .as_ref()
         .map(|host| host.with_port(API_PORT));
+    let floating = cx.spec().endpoint.floating;
+    let holders = cx.view().floating.holders.iter();
     ClusterStatus {
         name: cx.spec().name.to_string(),
         phase: phase.into(),
@@ -125,6 +127,8 @@ fn cluster_status(
         endpoint: endpoint.unwrap_or_default(),
         identity: cx.identity().map(|ca| ca.to_string()).unwrap_or_default(),
         epoch: cx.formation.epoch().into(),
+        floating_address: floating.map(|it| it.to_string()).unwrap_or_default(),
+        floating_holders: holders.map(ToString::to_string).collect(),
         generation: cx.config.generation(),
         snapshots: snapshots::of(cx, now),
         founder: cx

@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is the failure")]
 
 mod checks;
+mod endpoint;
 mod faultless;
 mod frozen;
 mod pasted;

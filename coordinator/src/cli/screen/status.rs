@@ -103,6 +103,7 @@ fn verdict(screen: &mut Screen, cluster: &ClusterStatus, status: &Status) {
     if !endpoint.is_empty() {
         facts.push(format!("endpoint {endpoint}"));
     }
+    facts.extend(floating_address(cluster));
     screen.paragraph(0, dim(facts.join(", ")));
     if let Some(line) = super::certificates::summary(&status.certificates, status.now_ms) {
         screen.paragraph(0, dim(line));
@@ -110,6 +111,18 @@ fn verdict(screen: &mut Screen, cluster: &ClusterStatus, status: &Status) {
     if let Some(snapshots) = &cluster.snapshots {
         super::snapshots::show(screen, snapshots, status.now_ms);
     }
+}
+
+fn floating_address(cluster: &ClusterStatus) -> Option<String> {
+    let address = &cluster.floating_address;
+    if address.is_empty() {
+        return None;
+    }
+    let holders = match &cluster.floating_holders[..] {
+        [] => "no connected load balancer".to_owned(),
+        names => names.join(" and "),
+    };
+    Some(format!("floating address {address} on {holders}"))
 }
 
 fn pools(screen: &mut Screen, status: &Status) {

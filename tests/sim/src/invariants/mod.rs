@@ -199,7 +199,7 @@ pub fn check_stopped(machine: &Machine) {
 }
 
 /// Called when HAProxy is reloaded.
-pub fn check_backends(world: &World, new: &Backends) {
+pub fn check_backends(world: &World, old: &Backends, new: &Backends) {
     let is_in_a_step = |machine: &Machine| {
         world.cordoned().contains(&machine.name.as_str()) || world.issuer.is_renewing(&machine.name)
     };
@@ -207,7 +207,7 @@ pub fn check_backends(world: &World, new: &Backends) {
         .machines
         .iter()
         .filter(|machine| machine.is_confirmed_server() && !world.is_superseded(machine))
-        .filter(|machine| world.backends.get(&machine.name) == Some(&machine.address))
+        .filter(|machine| old.get(&machine.name) == Some(&machine.address))
     {
         assert!(
             new.contains_key(&machine.name)
@@ -289,6 +289,9 @@ pub fn check_assignment(name: &NodeName, assignment: &Assignment, store: &Stored
         "a credential is in a plan"
     );
     if Role::of(&record.pool) != Role::Server {
+        // One script edits whichever kubeconfigs the node has, and calls no API with them.
+        let edits = include_str!("../../../coordinator/core/scripts/kubeadm-endpoint.sh");
+        let shown = shown.replace(&format!("{edits:?}"), "");
         let uses_admin_kubeconfig = shown.matches("--kubeconfig").count()
             > shown.matches("/agent/kubelet.kubeconfig").count();
         let has_server_password = in_plan

@@ -111,6 +111,9 @@ impl DistroModel for Kubeadm {
             Command::Script(Script::InstallKubeadm { version }) => {
                 machine.disk.insert(PROGRAMS.into(), version.clone());
             }
+            Command::Script(Script::PointKubeconfigs { has_own_balancer }) => {
+                machine.kubelet_uses_own_balancer = *has_own_balancer;
+            }
             // The data stays on a real machine, where nothing starts from it again.
             Command::Script(Script::StopStaticPods) => {
                 machine.disk.remove(&machine.layout.kubelet);
@@ -192,6 +195,10 @@ impl DistroModel for Kubeadm {
         }
         if !world.has_valid_kubelet(machine) {
             return None;
+        }
+        if machine.kubelet_uses_own_balancer {
+            let answering = world.answering_through(machine);
+            return answering.filter(|history| Some(world.clusters[*history].ca.as_str()) == machine.ca());
         }
         world.reached_by(machine)
     }

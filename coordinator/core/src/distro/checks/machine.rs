@@ -138,7 +138,9 @@ pub(super) fn check(it: &mut Inspection) {
                  the package with that module, such as kernel-modules-extra, and load it",
             ));
         }
-        if place.pool.has(Role::LoadBalancer) && value_of(output, "selinux") == Some("confines") {
+        let runs_haproxy =
+            place.pool.has(Role::LoadBalancer) || (runs_kubeadm && place.spec.endpoint.local);
+        if runs_haproxy && value_of(output, "selinux") == Some("confines") {
             // Only a warning, since the ports may have been given a type that HAProxy may use.
             let text = "SELinux keeps HAProxy from the cluster's ports; \
                         set `kubernetes.prepare: true`, or run `setsebool -P haproxy_connect_any on`";

@@ -116,20 +116,19 @@ impl Distro for Kubeadm {
             },
             ..target.clone()
         });
-        let file = step::file(
-            SETTINGS_FILE,
-            settings::documents(&documents(target)),
-            0o600,
-        )
-        .judged_by(
-            &serde_json::json!([
-                settings,
-                target.place.spec.kubernetes.version,
-                target.endpoint
-            ])
-            .to_string(),
-        )
-        .impact(Impact::Restart);
+        let judged = serde_json::json!([
+            settings,
+            target.place.spec.kubernetes.version,
+            target.endpoint
+        ]);
+        // kubeadm has no setting for this. The comment makes it a change of the node's settings.
+        let comment = restart::local_balancer_url(target)
+            .map(|url| format!("# The kubelet reaches the servers through {url}.\n"))
+            .unwrap_or_default();
+        let content = format!("{comment}{}", settings::documents(&documents(target)));
+        let file = step::file(SETTINGS_FILE, content, 0o600)
+            .judged_by(&format!("{comment}{judged}"))
+            .impact(Impact::Restart);
         let patch = format!("{PATCH_DIR}/kubeletconfiguration+merge.yaml");
         let patch = step::file(
             &patch,

@@ -8,7 +8,7 @@ use super::{ADMIN_KUBECONFIG, config, programs};
 use crate::distro::{Target, api, kubelet_is_healthy, loopback, point_of_no_return, scratch_path};
 use crate::model::Running;
 use crate::render::step::{self, StepExt};
-use crate::render::{API_PORT, settings};
+use crate::render::{API_PORT, local_balancer, settings};
 
 /// This is enough to pull the new images, and for kubeadm's own limit on each static pod.
 const UPGRADE_SECONDS: u32 = 45 * 60;
@@ -109,6 +109,10 @@ pub fn steps(target: &Target, id: &str, from: Option<&Running>, order: Order) ->
         ));
         steps.push(point_of_no_return());
     }
+    // This comes after the upgrade, which may have changed the server in the kubelet's kubeconfig.
+    if spec.endpoint.local || from.is_some_and(|from| from.local_balancer) {
+        steps.push(point_kubeconfigs_at_endpoint(target));
+    }
     steps.push(programs::put_in_place(spec, &["kubelet", "kubectl"]));
     steps.extend(restart_kubelet(&node_config));
     steps.push(kubelet_is_healthy(
@@ -166,13 +170,30 @@ fn endpoint_url(target: &Target) -> String {
 
 fn point_kubeconfigs_at_endpoint(target: &Target) -> Step {
     let script = include_str!("../../../scripts/kubeadm-endpoint.sh");
-    let own_api = config::own_api(target);
-    step::script(
-        "endpoint",
-        script,
-        &[&endpoint_url(target), &own_api],
-        api::CALL_SECONDS,
-    )
+    let (endpoint, own_api) = (endpoint_url(target), config::own_api(target));
+    let local = local_balancer_url(target);
+    let mut arguments = vec![endpoint.as_str(), own_api.as_str()];
+    arguments.extend(local.as_deref());
+    step::script("endpoint", script, &arguments, api::CALL_SECONDS)
+}
+
+/// `None` without `endpoint.local`.
+pub fn local_balancer_url(target: &Target) -> Option<String> {
+    let place = target.place;
+    let is_wanted = place.spec.endpoint.local;
+    is_wanted.then(|| local_balancer::url(place.pool))
+}
+
+/// Under `endpoint.local`, moves a kubelet whose kubeconfig was just made from the endpoint to the
+/// node's own balancer.
+pub fn move_kubelet_to_local_balancer(target: &Target) -> Vec<Step> {
+    if !target.place.spec.endpoint.local {
+        return Vec::new();
+    }
+    vec![
+        point_kubeconfigs_at_endpoint(target),
+        step::service("kubelet", Verb::TryRestart),
+    ]
 }
 
 /// Puts the endpoint into kubeconfigs that the cluster hands out.

@@ -275,7 +275,7 @@ fn join(
         KUBEADM_SECONDS,
     )
     .once();
-    vec![
+    let mut steps = vec![
         step::wait(
             "endpoint",
             probe::api_at(target.endpoint),
@@ -287,9 +287,10 @@ fn join(
         scratch.file("discovery.yaml", &discovery, credential),
         scratch.file("join.yaml", &settings::yaml(&config), credential),
         run,
-        sync(),
-        mark(&stage::in_epoch(stage::MEMBER, target.epoch)),
-    ]
+    ];
+    steps.extend(restart::move_kubelet_to_local_balancer(target));
+    steps.extend([sync(), mark(&stage::in_epoch(stage::MEMBER, target.epoch))]);
+    steps
 }
 
 fn mint(target: &Target, scratch: &Scratch, credential: &Credential) -> Vec<Step> {

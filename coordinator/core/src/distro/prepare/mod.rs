@@ -3,6 +3,7 @@
 //! Each step that could disturb a node runs once for its inputs, and is held from a running node
 //! like any other disruptive change.
 
+mod balancers;
 mod boot;
 mod containerd;
 mod containerd_config;
@@ -78,6 +79,7 @@ pub(crate) fn machine(
             step::script("haproxy-selinux", script, &[], SCRIPT_SECONDS),
         ));
     }
+    steps.extend(balancers::steps(place, scope)?);
     steps.extend(boot::steps(place, scope)?);
     if runs_kubeadm(place) {
         steps.extend(kubeadm::missing_programs(place, scope)?);

@@ -26,6 +26,23 @@ pub(super) fn check_pools(cx: &Context, new: &Spec) -> Result<(), Declined> {
     Ok(())
 }
 
+/// keepalived would move a machine's own address to another machine.
+pub(super) fn check_floating_is_free(cx: &Context, new: &Spec) -> Result<(), Declined> {
+    let Some(floating) = new.endpoint.floating else {
+        return Ok(());
+    };
+    match cx
+        .nodes()
+        .find(|node| node.record.address == Some(floating))
+    {
+        Some(node) if cx.spec().endpoint.floating != Some(floating) => Err(Declined(format!(
+            "`endpoint.floating` is {floating}, which is the address of {}; choose a free one",
+            node.name
+        ))),
+        _ => Ok(()),
+    }
+}
+
 /// Anything may change until a cluster exists or is being founded.
 pub(super) fn check_cluster(cx: &Context, new: &Spec, inputs: &Inputs) -> Result<(), Declined> {
     if cx.identity().is_some() || cx.nodes().any(|node| cx.has_cluster_data(node)) {
@@ -48,6 +65,7 @@ fn check_existing_cluster(cx: &Context, new: &Spec, inputs: &Inputs) -> Result<(
         ));
     }
     check_version(cx, new)?;
+    check_floating_in_use(cx, new)?;
     check_endpoint(cx, new)?;
     frozen::check(cx, new)
 }
@@ -118,6 +136,36 @@ fn check_version(cx: &Context, new: &Spec) -> Result<(), String> {
         .map_or(Ok(()), Err)
 }
 
+/// The load balancers hold one address at a time, so nodes cannot move straight from one to another.
+fn check_floating_in_use(cx: &Context, new: &Spec) -> Result<(), String> {
+    let Some(old) = cx.spec().endpoint.floating else {
+        return Ok(());
+    };
+    if new.endpoint.floating == Some(old) {
+        return Ok(());
+    }
+    let old = Host::Ip(old);
+    let uses_old = |node: EnrolledNode| {
+        let running = node.record.running.as_ref();
+        running.is_some_and(|running| running.endpoint == old)
+    };
+    let wanted = new.endpoint.named();
+    if cx.nodes().any(uses_old) && wanted.as_ref() != Some(&old) {
+        return Err(format!(
+            "nodes reach the API at {old}, so it must stay in `endpoint.floating`; first move \
+             them to another `endpoint.internal`, such as one load balancer's own address"
+        ));
+    }
+    if new.endpoint.floating.is_some() && new.endpoint.floating.map(Host::Ip) == wanted {
+        return Err(
+            "the servers would use the new `endpoint.floating` before the load balancers hold it; \
+             keep another `endpoint.internal` until this change has been rolled out"
+                .to_owned(),
+        );
+    }
+    Ok(())
+}
+
 /// During the rollout some nodes use the old endpoint and some the new, so every server's
 /// certificate needs both.
 fn check_endpoint(cx: &Context, new: &Spec) -> Result<(), String> {
@@ -125,7 +173,13 @@ fn check_endpoint(cx: &Context, new: &Spec) -> Result<(), String> {
     let Some(current) = &cx.view().endpoint else {
         return Ok(());
     };
-    let wanted = new.endpoint.internal.as_ref();
+    let named = new.endpoint.named();
+    let wanted = named.as_ref();
+    let key = if new.endpoint.internal.is_none() && new.endpoint.floating.is_some() {
+        "`endpoint.floating`"
+    } else {
+        "`endpoint.internal`"
+    };
     let is_same = wanted.map_or(new.endpoint_role() == old.endpoint_role(), |host| {
         host == current
     });
@@ -151,32 +205,32 @@ fn check_endpoint(cx: &Context, new: &Spec) -> Result<(), String> {
         return Ok(());
     }
     if cx.lifecycle().is_none() {
-        return Err(
-            "`endpoint.internal` cannot be changed on a cluster that muster does not \
-                    start; put the earlier value back"
-                .to_owned(),
-        );
+        return Err(format!(
+            "{key} cannot be changed on a cluster that muster does not start; \
+             put the earlier value back"
+        ));
     }
 
     let certifies = |spec: &Spec, host: &Host| {
-        spec.endpoint.sans.contains(host) || spec.endpoint.external.as_ref() == Some(host)
+        spec.endpoint.sans.contains(host)
+            || spec.endpoint.external.as_ref() == Some(host)
+            || spec.endpoint.floating.map(Host::Ip).as_ref() == Some(host)
     };
     // A server's own address is always in its certificate.
     let is_only_servers_address = matches!(servers[..], [only] if only.record.address.map(Host::Ip).as_ref() == Some(current));
     if !is_only_servers_address && !certifies(new, current) {
         return Err(format!(
             "nodes use {current} until they have had their turn; \
-             keep it in `endpoint.sans` while `endpoint.internal` changes"
+             keep it in `endpoint.sans` while {key} changes"
         ));
     }
     let is_certified =
         wanted.is_some_and(|host| certifies(old, host)) && !servers_differ_from_spec(cx);
     if servers.len() > 1 && !is_certified {
-        return Err(
+        return Err(format!(
             "all servers need the new endpoint in their certificates first; add it to \
-                    `endpoint.sans`, apply that, and then set `endpoint.internal`"
-                .to_owned(),
-        );
+             `endpoint.sans`, apply that, and then set {key}"
+        ));
     }
     Ok(())
 }

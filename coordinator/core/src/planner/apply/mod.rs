@@ -26,6 +26,7 @@ impl Planner {
     ) -> Result<ApplyResponse, Declined> {
         let cx = &mut self.context;
         guards::check_pools(cx, &spec)?;
+        guards::check_floating_is_free(cx, &spec)?;
         // Whoever rebuilt a coordinator with the wrong spec must be able to correct it.
         let may_be_wrong_spec = cx.formation.is_adopted() || cx.identity().is_none();
         if may_be_wrong_spec && servers_differ_from_spec(cx) {

@@ -9,7 +9,7 @@ use muster_proto::v1::Facts;
 
 use crate::model::Reason;
 use crate::planner::context::{Context, EnrolledNode};
-use crate::spec::{Role, Spec};
+use crate::spec::{Pool, Role, Spec};
 
 #[derive(Clone, Copy)]
 struct Reported {
@@ -28,7 +28,8 @@ impl Reported {
 }
 
 /// The addresses of the machine's interfaces, and the one from which it reaches the coordinator.
-fn reported(facts: &Facts) -> Vec<Reported> {
+/// The floating address is never among them.
+fn reported(spec: &Spec, facts: &Facts) -> Vec<Reported> {
     let mut all = Vec::new();
     for entry in &facts.addresses {
         if let Ok(address) = entry.address.parse() {
@@ -46,6 +47,7 @@ fn reported(facts: &Facts) -> Vec<Reported> {
             has_default_route: true,
         });
     }
+    all.retain(|it| Some(it.address) != spec.endpoint.floating);
     all
 }
 
@@ -54,7 +56,19 @@ pub(crate) fn of(cx: &Context, node: EnrolledNode, facts: &Facts) -> Result<IpAd
         cx.spec(),
         facts,
         inherited(cx, node, facts).or(node.record.address),
+        prefers_ipv6(cx.spec(), node.pool),
     )
+}
+
+/// keepalived's peers talk in the family of the address that they share.
+fn prefers_ipv6(spec: &Spec, pool: &Pool) -> bool {
+    match spec.endpoint.floating {
+        Some(floating) if pool.has(Role::LoadBalancer) => floating.is_ipv6(),
+        _ => {
+            let first_range = spec.kubernetes.service_cidrs.first();
+            first_range.is_some_and(|range| range.addr().is_ipv6())
+        }
+    }
 }
 
 /// A load balancer that has been given its predecessor's address goes by that one.
@@ -73,22 +87,27 @@ fn inherited(cx: &Context, node: EnrolledNode, facts: &Facts) -> Option<IpAddr> 
 
 /// With `node-cidrs`, no other address is ever substituted. An address that is still there is
 /// kept, so that a floating one cannot displace it.
-fn choose(spec: &Spec, facts: &Facts, previous: Option<IpAddr>) -> Result<IpAddr, Reason> {
+fn choose(
+    spec: &Spec,
+    facts: &Facts,
+    previous: Option<IpAddr>,
+    ipv6_first: bool,
+) -> Result<IpAddr, Reason> {
     if let Ok(given) = facts.given_address.parse() {
+        if Some(given) == spec.endpoint.floating {
+            return Err(Reason::Unfit(format!(
+                "its agent's `--address` is the floating address {given}, and must be one of its own"
+            )));
+        }
         return Ok(given);
     }
-    let all = reported(facts);
+    let all = reported(spec, facts);
     let ranges = &spec.network.node_cidrs;
     let is_previous = |address| previous == Some(address);
     let usable = all
         .iter()
         .filter(|it| it.is_usable(ranges) || (ranges.is_empty() && is_previous(it.address)))
         .map(|it| it.address);
-    let ipv6_first = spec
-        .kubernetes
-        .service_cidrs
-        .first()
-        .is_some_and(|range| range.addr().is_ipv6());
     if let Some(best) = usable.min_by_key(|it| (!is_previous(*it), it.is_ipv6() != ipv6_first)) {
         return Ok(best);
     }
@@ -109,7 +128,7 @@ pub(super) fn for_families(
     let pick = |ipv6: bool| {
         let mut ranges = spec.network.node_cidrs.clone();
         ranges.retain(|range| range.addr().is_ipv6() == ipv6);
-        let usable = reported(facts)
+        let usable = reported(spec, facts)
             .into_iter()
             .filter(|it| it.is_usable(&ranges));
         let mut candidates = std::iter::once(chosen).chain(usable.map(|it| it.address));

@@ -13,9 +13,9 @@ use crate::distro::{pod_network, prepare};
 use crate::model::{Membership, Reason, Revision, RolloutStage};
 use crate::planner::admission::{adoption, revocations};
 use crate::planner::context::{Context, EnrolledNode};
-use crate::planner::{balancer, hardware, restoration};
+use crate::planner::{balancer, floating, hardware, local_balancer, restoration};
 use crate::render::templates::Scope;
-use crate::render::{fabric, haproxy, step};
+use crate::render::{fabric, haproxy, keepalived, step};
 use crate::spec::Role;
 
 /// An assignment in the making. A part that cannot be made yet is left out, which leaves what the
@@ -109,14 +109,7 @@ pub(super) fn make(
     }
 
     add_hardware(&mut draft, cx, node, facts, revision);
-    if node.pool.has(Role::LoadBalancer) {
-        draft.probes.push(haproxy::probe());
-        draft.add(
-            address
-                .clone()
-                .and_then(|own| balancer::steps(cx, node, own, revision)),
-        );
-    }
+    add_balancer(&mut draft, cx, node, &address, revision);
     if node.pool.is_in_cluster() && cx.spec().has_kubernetes() {
         draft.probes.extend(probes::of_cluster(cx, node));
         add_distro(&mut draft, cx, node, &scope, report, address);
@@ -198,6 +191,34 @@ fn add_hardware(
         Some(shortfall) if node.has_joined() => draft.remark = Some(Reason::Degraded(shortfall)),
         Some(shortfall) => draft.obstruct(Reason::Unfit(shortfall)),
         None => {}
+    }
+}
+
+/// Adds a load balancer's HAProxy and keepalived, or another node's own balancer.
+fn add_balancer(
+    draft: &mut Draft,
+    cx: &Context,
+    node: EnrolledNode,
+    address: &Result<IpAddr, Reason>,
+    revision: Revision,
+) {
+    if local_balancer::concerns(cx, node) {
+        draft.probes.push(haproxy::probe());
+        draft.add(local_balancer::steps(cx, node));
+    }
+    if !node.pool.has(Role::LoadBalancer) {
+        return;
+    }
+    draft.probes.push(haproxy::probe());
+    if floating::concerns(cx, node) {
+        draft.probes.extend(keepalived::probes(cx.view().pace));
+    }
+    // Without an address, the draft has its obstacle already.
+    if let Ok(own) = *address {
+        draft.add_in_order(vec![
+            balancer::steps(cx, node, own, revision),
+            floating::steps(cx, node, own),
+        ]);
     }
 }
 

@@ -21,8 +21,8 @@ pub(crate) use holding::is_running;
 
 use super::context::{Context, EnrolledNode};
 use super::fleet::Planned;
-use super::jobs;
 use super::operations::versions;
+use super::{jobs, local_balancer};
 use crate::distro::checks::Findings;
 use crate::model::{Reason, RolloutStage};
 use crate::render::step;
@@ -100,6 +100,7 @@ pub(super) fn build(
         rebooting,
         rewritten,
         needs_restart,
+        following: local_balancer::following(cx, node),
     };
     Some((assignment, planned))
 }

@@ -1,6 +1,7 @@
 //! The one answer to "may this node be disturbed now?". Every operation asks here, so that together
 //! they never take more from the cluster than it can spare.
 
+pub(crate) mod balancers;
 pub(crate) mod budget;
 pub(crate) mod renewal;
 
@@ -69,6 +70,7 @@ fn check_begin(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reason
         etcd::check_restart(cx, node, now)?;
         needs::check_upgrade(cx, node, now)?;
     }
+    balancers::check_change(cx, node)?;
     budget::check(cx, node)
 }
 
@@ -106,7 +108,7 @@ fn check_restart(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reas
 
 fn check_leave(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reason> {
     if !node.pool.is_server() {
-        return Ok(());
+        return balancers::check_leave(cx, node);
     }
     let others = || cx.servers().filter(|other| other.name != node.name);
     for role in [Role::Etcd, Role::ControlPlane] {

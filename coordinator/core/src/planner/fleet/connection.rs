@@ -9,6 +9,7 @@ use muster_proto::{Digest, capability};
 use crate::distro::checks::Findings;
 use crate::distro::{ETCD_PROBE, NODES_PROBE};
 use crate::model::Reason;
+use crate::planner::local_balancer::Following;
 use crate::planner::observed::Observed;
 
 const MAX_VERSION_CHARS: usize = 64;
@@ -57,6 +58,8 @@ pub(crate) struct Planned {
     pub rewritten: Vec<String>,
     /// The node's Kubernetes was started with other settings than those released to it.
     pub needs_restart: bool,
+    /// What the backends of the node's own balancer depend on.
+    pub following: Following,
 }
 
 impl Connection {

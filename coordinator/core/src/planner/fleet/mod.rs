@@ -16,6 +16,7 @@ use muster_proto::{Digest, NodeName, PoolName};
 pub(crate) use connection::{Connection, Planned};
 pub(crate) use node::{Enrolment, Node, REBOOT_PATIENCE, running_tasks};
 
+use super::local_balancer::Following;
 use super::observed::Observed;
 use super::standing::activity::Activity;
 use crate::model::Time;
@@ -31,6 +32,8 @@ pub(crate) struct Fleet {
     names_by_key: HashMap<Digest, NodeName>,
     offline: BTreeSet<NodeName>,
     infrastructure: BTreeSet<NodeName>,
+    /// The nodes whose own balancer depends on all that a load balancer depends on.
+    following_servers: BTreeSet<NodeName>,
     pool_sizes: BTreeMap<PoolName, u32>,
 
     /// The nodes whose assignment must be made again.
@@ -111,6 +114,7 @@ impl Fleet {
             .and_modify(|size| *size -= 1);
         self.invalidate_peers(name);
         self.infrastructure.remove(name);
+        self.following_servers.remove(name);
         self.names_by_key.remove(&node.record.key);
         self.offline.remove(name);
         self.names.remove(name);
@@ -140,7 +144,7 @@ impl Fleet {
         if self.infrastructure.contains(name) {
             self.stale.extend(
                 self.infrastructure
-                    .iter()
+                    .union(&self.following_servers)
                     .filter(|peer| *peer != name)
                     .cloned(),
             );
@@ -194,6 +198,11 @@ impl Fleet {
     }
 
     pub fn set_planned(&mut self, name: &NodeName, planned: Planned) {
+        if planned.following == Following::Servers {
+            self.following_servers.insert(name.clone());
+        } else {
+            self.following_servers.remove(name);
+        }
         if let Some(connection) = self.connection_mut(name) {
             connection.planned = planned;
         }
@@ -215,7 +224,8 @@ impl Fleet {
     }
 
     pub fn invalidate_infrastructure(&mut self) {
-        self.stale.extend(self.infrastructure.iter().cloned());
+        let affected = self.infrastructure.union(&self.following_servers);
+        self.stale.extend(affected.cloned());
     }
 
     pub fn invalidate_where(&mut self, is_affected: impl Fn(&Node) -> bool) {

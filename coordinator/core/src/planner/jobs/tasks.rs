@@ -71,6 +71,7 @@ fn steps_of_intent(
         version: cx.spec().kubernetes.version.clone()?,
         endpoint: target.endpoint.clone(),
         foundation: cx.spec().foundation(),
+        local_balancer: cx.spec().endpoint.local,
     };
     match &task.intent {
         Intent::Found(_) | Intent::Join { .. } | Intent::Restore { .. } => {

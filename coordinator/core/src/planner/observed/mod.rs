@@ -19,8 +19,9 @@ use crate::model::{
     Running, Time,
 };
 use crate::render::haproxy::{self, Backends};
+use crate::render::keepalived::{self, Sharing};
 use crate::render::probe;
-use crate::spec::{Pool, Role};
+use crate::spec::Pool;
 
 /// One node's latest report, in the planner's terms.
 #[derive(Clone)]
@@ -33,10 +34,14 @@ pub(crate) struct Observed {
     pub running: FileState<Box<Running>>,
     /// Whether an API server answers at the node's own address.
     pub serves_api: bool,
-    /// The backends in a load balancer's present config.
+    /// The backends in the present config of a load balancer, or of a node's own balancer.
     pub backends: FileState<Backends>,
     /// The certificates of Kubernetes and etcd that a member has, once they are known.
     pub certificates: Option<Arc<NodeCertificates>>,
+    /// A load balancer's present config for keepalived.
+    pub sharing: FileState<Box<Sharing>>,
+    /// Whether a load balancer's keepalived runs.
+    pub keepalived: Check,
     /// Only a server's reports have this. Roles come from the pool, so a worker's word on etcd or
     /// on other nodes is never read.
     server: Option<Arc<OfServer>>,
@@ -52,7 +57,7 @@ pub(crate) enum FileState<T> {
     Present(T),
 }
 
-/// The outcome of a check that a server repeats.
+/// The outcome of a check that a node repeats.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Check {
     Unknown,
@@ -117,6 +122,8 @@ impl Observed {
         serves_api: false,
         backends: FileState::Unknown,
         certificates: None,
+        sharing: FileState::Unknown,
+        keepalived: Check::Unknown,
         server: None,
     };
 
@@ -149,13 +156,6 @@ impl Parser<'_> {
         } else {
             Ok(Membership::Blank)
         };
-        let backends = if self.pool.has(Role::LoadBalancer) {
-            FileState::parse(probes, haproxy::CURRENT, |text| {
-                Some(haproxy::backends_in(text))
-            })
-        } else {
-            FileState::Unknown
-        };
         let certificates = if self.is_new(probes, certificates::PROBE) {
             certificates::parse(self.distro.certificate_files(self.pool), probes).map(Arc::new)
         } else {
@@ -168,7 +168,17 @@ impl Parser<'_> {
                 serde_json::from_str(text).ok()
             }),
             serves_api: probes.is_serving(probe::API),
-            backends,
+            backends: FileState::parse(probes, haproxy::CURRENT, |text| {
+                Some(haproxy::backends_in(text))
+            }),
+            sharing: FileState::parse(probes, keepalived::CURRENT, |text| {
+                keepalived::sharing_in(text).map(Box::new)
+            }),
+            keepalived: match probes.found(keepalived::STOPPED) {
+                Some("") => Check::Passed,
+                Some(output) => Check::Failed(output.to_owned()),
+                None => Check::Unknown,
+            },
             certificates,
             server: self
                 .pool

@@ -17,7 +17,7 @@ use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::disruption::{self, Disruption};
 use crate::planner::membership::{cleanups, etcd, quorum};
 use crate::planner::standing::{readiness, workers_only};
-use crate::planner::{Declined, Random, jobs, restoration};
+use crate::planner::{Declined, Random, floating, jobs, restoration};
 use crate::spec::Role;
 
 /// How long etcd's member list may still show a member whose removal was asked for.
@@ -58,6 +58,14 @@ pub(crate) fn remove(
     }
 
     let is_running = cx.has_cluster_data(node) || cx.jobs.of_node(name).is_some();
+    let may_have_keepalived = node.report().is_none() || floating::has_keepalived(node);
+    let shares_address = node.pool.has(Role::LoadBalancer)
+        && floating::concerns(cx, node)
+        && may_have_keepalived
+        && !node.is_sandboxed();
+    if !is_running && shares_address {
+        return remove_balancer(cx, node, drain, now, random);
+    }
     if !is_running {
         return Ok(revoke(cx, node, Revocation::Deliberate));
     }
@@ -105,6 +113,30 @@ fn remove_member(
         },
         aftermath(cx, node)
     );
+    Ok(Answer::new(message, actions))
+}
+
+/// For a load balancer that shares the floating address, and is no member of the cluster.
+fn remove_balancer(
+    cx: &Context,
+    node: EnrolledNode,
+    drain: Drain,
+    now: Time,
+    random: Random,
+) -> Result<Answer, Declined> {
+    check_may_leave(cx, node, now)?;
+    if drain == Drain::Skip {
+        return Ok(revoke(cx, node, Revocation::Deliberate));
+    }
+    let message = format!(
+        "{} gives up the floating address, and is then removed; `muster wait` follows that",
+        node.name
+    );
+    let actions = if cx.operations.stage_of(node.name) == Some(&RolloutStage::Leaving) {
+        Vec::new()
+    } else {
+        steps::begin(cx, node, Purpose::Remove, drain, now, random)
+    };
     Ok(Answer::new(message, actions))
 }
 

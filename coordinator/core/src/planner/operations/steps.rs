@@ -11,13 +11,13 @@ use crate::model::{Cordon, Failure, Intent, Purpose, Reason, RolloutStage, Rollo
 use crate::planner::actions::Action;
 use crate::planner::assignment::target;
 use crate::planner::context::{Context, EnrolledNode};
-use crate::planner::disruption::{self, Disruption};
+use crate::planner::disruption::{self, Disruption, balancers};
 use crate::planner::jobs::{self, JobResult, Owner, new_job_id};
 use crate::planner::membership::{cleanups, etcd};
 use crate::planner::observed::health;
 use crate::planner::snapshots::needs;
 use crate::planner::standing::{self, Halt, Move, readiness};
-use crate::planner::{Notice, Random, balancer};
+use crate::planner::{Notice, Random, balancer, floating};
 use crate::spec::{Pool, Role};
 
 /// A restart can look like a success for a moment, as when a static pod is replaced a little later.
@@ -158,7 +158,7 @@ pub(super) fn check_out_of_service(
             Reason::StillBackend(balancer.clone()),
         ));
     }
-    Ok(())
+    Ok(balancers::check_handed_over(cx, node)?)
 }
 
 fn leave_etcd(cx: &Context, node: EnrolledNode, now: Time) -> Result<Move, Halt> {
@@ -184,6 +184,16 @@ fn while_leaving(
     }
     if let Some(halt) = readiness::own_task(cx, node) {
         return Err(halt);
+    }
+    // Its plan stops keepalived, which would otherwise take the address once its peers forget it.
+    if step.purpose == Purpose::Remove && node.pool.has(Role::LoadBalancer) {
+        if node.report().is_none() || floating::has_keepalived(node) {
+            readiness::check(cx, node)?;
+            return Err(Reason::Inspecting.into());
+        }
+        if !cx.has_cluster_data(node) {
+            return Ok(Move::FinishRemoval);
+        }
     }
     jobs::node::check_retry(cx, node.name, now)?;
     Ok(Move::Run(if step.purpose == Purpose::Reset {

@@ -11,6 +11,7 @@ use crate::planner::actions::Action;
 use crate::planner::admission::{NAME_GRACE, enrolment};
 use crate::planner::commands::Answer;
 use crate::planner::context::{Context, EnrolledNode};
+use crate::planner::disruption::balancers;
 use crate::planner::membership::{cleanups, etcd};
 use crate::planner::observed::health;
 use crate::spec::Role;
@@ -93,6 +94,9 @@ fn doubt_of_death(
     }
     if node.offline_since == cx.started && cx.has_just_started(now) {
         return Some("the coordinator has only just started".to_owned());
+    }
+    if balancers::may_hold_address(cx, node) {
+        return Some("no other load balancer holds the floating address".to_owned());
     }
     if !is_managed_member(cx, node) {
         return None;

@@ -72,7 +72,9 @@ fn before_move(cx: &Context, node: EnrolledNode, next: &Move, now: Time) -> Halt
         Move::LeaveEtcd(_) => Halt::new(Phase::Waiting, for_observer("taking it out of etcd")),
         Move::CleanUp(dead) if dead == node.name => Reason::EvictionOfNamesake.into(),
         Move::CleanUp(dead) => Reason::EvictionOf(dead.clone()).into(),
-        Move::Found | Move::Run(_) | Move::Advance(_) => Reason::Inspecting.into(),
+        Move::Found | Move::FinishRemoval | Move::Run(_) | Move::Advance(_) => {
+            Reason::Inspecting.into()
+        }
     }
 }
 

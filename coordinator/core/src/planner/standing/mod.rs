@@ -46,6 +46,8 @@ pub(crate) enum Move {
     /// The node's etcd member, which has this id, is to be removed.
     LeaveEtcd(u64),
     Advance(Advance),
+    /// A node that is being removed has nothing left to stop.
+    FinishRemoval,
     /// A dead node of this name is in the way.
     CleanUp(NodeName),
 }

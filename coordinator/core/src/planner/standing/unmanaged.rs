@@ -7,6 +7,7 @@ use muster_proto::v1::Phase;
 use super::{Halt, goal, readiness};
 use crate::model::Reason;
 use crate::planner::context::{Context, EnrolledNode};
+use crate::planner::floating;
 use crate::planner::observed::health;
 use crate::render::probe;
 use crate::spec::Role;
@@ -42,7 +43,7 @@ pub(super) fn check_balancer(cx: &Context, balancer: EnrolledNode) -> Result<(),
     }
     health::check_quorum(cx)?;
     if balancer.observed().serves_api {
-        Ok(())
+        floating::check(cx, balancer)
     } else {
         Err(Reason::NoBackend(balancer.probes().complaint(probe::API)))
     }

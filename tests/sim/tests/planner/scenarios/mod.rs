@@ -6,6 +6,7 @@ mod certificates;
 mod changing;
 mod consent;
 mod damage;
+mod endpoint;
 mod founding;
 mod golden;
 mod health;

@@ -85,6 +85,10 @@ pub(super) fn check(it: &mut Inspection, address: IpAddr) {
         return;
     }
     let interface = pod_network::interface_of(it.scope, address);
+    let Place { spec, pool, .. } = it.place;
+    let needs_vrrp = pool.has(Role::LoadBalancer)
+        && spec.endpoint.floating.is_some()
+        && spec.expected(Role::LoadBalancer) > 1;
     let script = include_str!("../../../../scripts/check-firewall.sh");
     let program = if address.is_ipv6() {
         "ip6tables-save"
@@ -92,11 +96,14 @@ pub(super) fn check(it: &mut Inspection, address: IpAddr) {
         "iptables-save"
     };
     it.ask("firewall", script, &[program], |output| {
-        let tables = tables(output, address);
-        tables
-            .iter()
-            .filter_map(|table| judge(table, &needs, address, interface))
-            .collect()
+        let mut findings = Vec::new();
+        for table in &tables(output, address) {
+            findings.extend(judge(table, &needs, address, interface));
+            if needs_vrrp {
+                findings.extend(judge_vrrp(table, address, interface));
+            }
+        }
+        findings
     });
 }
 
@@ -150,17 +157,61 @@ fn judge(
     ))
 }
 
+/// A load balancer that hears no advertisements takes the floating address though another has it.
+fn judge_vrrp(table: &Table, address: IpAddr, interface: Option<&str>) -> Option<Finding> {
+    let blocks = |source| {
+        table.blocks(&Packet {
+            protocol: rules::VRRP,
+            port: 0,
+            source,
+            destination: address,
+            interface,
+        })
+    };
+    // Rules for VRRP usually name each peer, so the machine's own address cannot stand for them.
+    if !blocks(None) {
+        return None;
+    }
+    let remedy = if is_firewalld(table) {
+        "run `firewall-cmd --permanent --add-protocol=vrrp && firewall-cmd --reload`, as a hook can"
+            .to_owned()
+    } else if is_ufw(table) {
+        "run `ufw allow from ADDRESS` for each of them, as a hook can".to_owned()
+    } else {
+        accept_in(table)
+    };
+    let text = format!(
+        "its firewall blocks VRRP (IP protocol 112), which the other load balancers send to share \
+         the floating address; {remedy}"
+    );
+    Some(Finding::new(Severity::Holds, text))
+}
+
+fn is_firewalld(table: &Table) -> bool {
+    table.name.ends_with(" firewalld") || table.chains.contains_key("INPUT_ZONES")
+}
+
+fn is_ufw(table: &Table) -> bool {
+    table.chains.keys().any(|chain| chain.starts_with("ufw"))
+}
+
 fn remedy(table: &Table, ports: &[String]) -> String {
-    if table.name.ends_with(" firewalld") || table.chains.contains_key("INPUT_ZONES") {
+    if is_firewalld(table) {
         let options: String = ports
             .iter()
             .map(|port| format!(" --add-port={port}"))
             .collect();
         format!("run `firewall-cmd --permanent{options} && firewall-cmd --reload`, as a hook can")
-    } else if table.chains.keys().any(|chain| chain.starts_with("ufw")) {
+    } else if is_ufw(table) {
         let commands = Vec::from_iter(ports.iter().map(|port| format!("ufw allow {port}")));
         format!("run `{}`, as a hook can", commands.join(" && "))
-    } else if table.name == "iptables" {
+    } else {
+        accept_in(table)
+    }
+}
+
+fn accept_in(table: &Table) -> String {
+    if table.name == "iptables" {
         "accept that in iptables's INPUT chain".to_owned()
     } else {
         format!("accept that in the nftables table `{}`", table.name)

@@ -11,8 +11,12 @@ use ipnet::IpNet;
 /// The kernel refuses chains that nest deeper than 16.
 const MAX_DEPTH: usize = 32;
 
+pub(super) const VRRP: &str = "vrrp";
+/// A machine without `/etc/protocols` prints this in place of that name.
+const VRRP_NUMBER: &str = "112";
+
 pub(super) struct Packet<'a> {
-    /// `tcp` or `udp`.
+    /// `tcp`, `udp` or [`VRRP`], which has no ports.
     pub protocol: &'a str,
     pub port: u16,
     /// `None` for any source.
@@ -83,7 +87,9 @@ impl Match {
             Self::Unknown => return None,
             Self::Not(inner) => !inner.holds_for(packet)?,
             Self::Ipv6(ipv6) => packet.destination.is_ipv6() == *ipv6,
-            Self::Protocol(names) => names.iter().any(|name| name == packet.protocol),
+            Self::Protocol(names) => names.iter().any(|name| {
+                name == packet.protocol || (name == VRRP_NUMBER && packet.protocol == VRRP)
+            }),
             Self::Port(ranges) => ranges.iter().any(|range| range.contains(&packet.port)),
             // No other machine sends from a loopback address.
             Self::Source(ranges) if ranges.iter().all(|it| it.addr().is_loopback()) => false,
