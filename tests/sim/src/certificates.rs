@@ -190,14 +190,15 @@ impl World {
         let Some(present) = &machine.certificates.kubelet else {
             return machine.has_kubelet_credentials();
         };
+        let Some(history) = self.reached_by_kubelet_of(machine) else {
+            return false;
+        };
         if now < present.ends {
-            let is_due = now.since(present.at) > present.ends.since(present.at) * 7 / 10;
-            return is_due && self.reaches_own_cluster(index);
+            return now.since(present.at) > present.ends.since(present.at) * 7 / 10;
         }
-        let tokens = &self.clusters[machine.ca().unwrap()].tokens;
         let token = machine.certificates.bootstrap_token.as_ref();
-        let expiry = token.and_then(|token| tokens.get(token));
-        expiry.is_some_and(|expiry| now < *expiry) && self.reaches_own_cluster(index)
+        let expiry = token.and_then(|token| self.clusters[history].tokens.get(token));
+        expiry.is_some_and(|expiry| now < *expiry)
     }
 
     /// For the start of RKE2 or k3s. Returns whether a server has got new certificates, for which

@@ -291,6 +291,15 @@ impl World {
         self.at_endpoint_with(machine.ca()?)
     }
 
+    /// Like `reached_by`, for kubeadm's kubelet, which may go through the machine's own balancer.
+    pub(crate) fn reached_by_kubelet_of(&self, machine: &Machine) -> Option<&str> {
+        if !machine.kubelet_uses_own_balancer {
+            return self.reached_by(machine);
+        }
+        self.answering_through(machine)
+            .filter(|history| Some(self.clusters[*history].ca.as_str()) == machine.ca())
+    }
+
     pub(crate) fn reload_haproxy(&mut self, index: usize) {
         let backends = haproxy::backends_in(&self.machines[index].disk["/etc/haproxy/haproxy.cfg"]);
         let is_balancer = self.machines[index].role == Role::LoadBalancer;

@@ -62,6 +62,7 @@ fn fleet(ready: u32) -> Status {
             since_ms: 1,
         }],
         now_ms: 253_000,
+        ..Status::default()
     }
 }
 

@@ -290,7 +290,7 @@ pub fn check_assignment(name: &NodeName, assignment: &Assignment, store: &Stored
     );
     if Role::of(&record.pool) != Role::Server {
         // One script edits whichever kubeconfigs the node has, and calls no API with them.
-        let edits = include_str!("../../../coordinator/core/scripts/kubeadm-endpoint.sh");
+        let edits = include_str!("../../../../coordinator/core/scripts/kubeadm-endpoint.sh");
         let shown = shown.replace(&format!("{edits:?}"), "");
         let uses_admin_kubeconfig = shown.matches("--kubeconfig").count()
             > shown.matches("/agent/kubelet.kubeconfig").count();

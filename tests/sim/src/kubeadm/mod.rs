@@ -158,7 +158,7 @@ impl DistroModel for Kubeadm {
                 .map(|history| member_list(world, history)),
             Request::KubeletHealth => machine.has_valid_kubelet_settings().then(String::new),
             Request::Api(address) => world.answering_at(address.ip()).map(|_| "ok".to_owned()),
-            Request::AsKubelet => self.kubelet_reports(world, index).then(String::new),
+            Request::AsKubelet => self.kubelet_reports_to(world, index).map(|_| String::new()),
             Request::Ping(_) | Request::EtcdMetrics => None,
         };
         body.map(Response::ok)
@@ -196,10 +196,6 @@ impl DistroModel for Kubeadm {
         if !world.has_valid_kubelet(machine) {
             return None;
         }
-        if machine.kubelet_uses_own_balancer {
-            let answering = world.answering_through(machine);
-            return answering.filter(|history| Some(world.clusters[*history].ca.as_str()) == machine.ca());
-        }
-        world.reached_by(machine)
+        world.reached_by_kubelet_of(machine)
     }
 }
