@@ -35,7 +35,7 @@ use crate::loopback::{LIMIT, Site};
 use crate::programs::Background;
 use crate::until;
 
-pub const SPEC: &str = "version: 1\nname: test\nkubernetes: {version: v1.34.3}\n\
+pub const SPEC: &str = "version: 1\nname: test\nkubernetes: {distro: kubeadm, version: v1.34.3}\n\
                         pools: {heads: {roles: [control-plane, etcd, worker]}}\n";
 pub const NAME: &str = "head-0";
 /// In each of the cluster's private keys.

@@ -201,19 +201,19 @@ impl World {
         expiry.is_some_and(|expiry| now < *expiry)
     }
 
-    /// For the start of RKE2 or k3s. Returns whether a server has got new certificates, for which
-    /// its control plane must restart.
-    pub(crate) fn renew_leaves_at_start(&mut self, index: usize) -> bool {
-        let issuer = &self.issuer;
+    /// Whether a server of RKE2 or k3s that starts now makes new certificates.
+    pub(crate) fn renews_leaves_at_start(&self, index: usize) -> bool {
+        let certificates = &self.machines[index].certificates;
+        certificates.leaves.as_ref().is_some_and(|leaves| {
+            certificates.is_rotated || leaves.ends.since(self.issuer.now) < RENEWAL_WINDOW
+        })
+    }
+
+    pub(crate) fn start_with_new_leaves(&mut self, index: usize) {
         let certificates = &mut self.machines[index].certificates;
-        let is_rotated = std::mem::take(&mut certificates.is_rotated);
-        let is_due = |leaves: &Issued| is_rotated || leaves.ends.since(issuer.now) < RENEWAL_WINDOW;
-        if !certificates.leaves.as_ref().is_some_and(is_due) {
-            return false;
-        }
-        certificates.replace_leaves(issuer.issue(issuer.lifetime));
+        certificates.is_rotated = false;
+        certificates.replace_leaves(self.issuer.issue(self.issuer.lifetime));
         certificates.load();
-        true
     }
 
     pub(crate) fn list_certificates(

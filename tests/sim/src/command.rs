@@ -118,6 +118,8 @@ pub enum Script {
     },
     SaveEtcd {
         file: String,
+        /// Where RKE2 or k3s writes the password of the server token.
+        token_file: Option<String>,
     },
     /// Ends etcd, and with kubeadm the whole control plane, without the kubelet's help.
     StopEtcd,
@@ -226,8 +228,13 @@ impl Command {
                 data: data.to_owned(),
                 aside: aside.to_owned(),
             },
-            ("save-etcd", &[file, _] | &[_, _, file, _]) => Script::SaveEtcd {
+            ("save-etcd", &[file, _]) => Script::SaveEtcd {
                 file: file.to_owned(),
+                token_file: None,
+            },
+            ("save-etcd", &[_program, _data, file, token_file]) => Script::SaveEtcd {
+                file: file.to_owned(),
+                token_file: Some(token_file.to_owned()),
             },
             ("stop-control-plane" | "stop-etcd", _) => Script::StopEtcd,
             ("restore-etcd", &[pod_file, _pod, _output, epoch, aside]) => Script::RunEtcdutl {

@@ -156,7 +156,7 @@ impl Reason {
             }
             RemovalWaits { why, .. } | NewestSurvivor { why, .. } => why.kind(),
             AwaitsRestore | NoServerToRestore | BeingRestoredOn(_) | AwaitsStopOf(_)
-            | RestoreCutShort => Cause::Restore,
+            | RestoreCutShort | BackendsOfLaterEpoch => Cause::Restore,
             Superseded(_) => Cause::Superseded,
             Paused(_) | RolloutHalted(_) | AfterTurnOf(_) | Queued | ServerBehind(_)
             | StillBackend(_) | PoolDegraded(_) => Cause::Rollout,

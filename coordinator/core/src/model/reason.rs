@@ -265,6 +265,10 @@ pub enum Reason {
     )]
     BeingRestoredOn(NodeName),
     #[error(
+        "its HAProxy keeps the servers of a later restore or recovery than any that has reported; start one of those, or if they are lost, run `muster cluster restore` or `muster cluster recover`"
+    )]
+    BackendsOfLaterEpoch,
+    #[error(
         "the cluster is brought back once {0} has stopped its part of the former one; if it cannot, shut that machine down"
     )]
     AwaitsStopOf(NodeName),

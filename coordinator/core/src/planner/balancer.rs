@@ -1,5 +1,6 @@
 //! Which servers the load balancers send to. A backend is dropped only on evidence.
 
+use std::cmp::Ordering;
 use std::net::IpAddr;
 
 use muster_proto::NodeName;
@@ -9,8 +10,8 @@ use super::context::{Context, EnrolledNode};
 use super::floating;
 use super::observed::FileState;
 use super::standing::readiness;
-use crate::model::{Intent, Reason, Revision, RolloutStage, Seen};
-use crate::render::haproxy::{self, Backends};
+use crate::model::{Epoch, Intent, Reason, Revision, RolloutStage, Seen};
+use crate::render::haproxy::{self, Backends, History};
 use crate::spec::Role;
 
 /// The servers that should be backends now.
@@ -60,9 +61,35 @@ pub(super) fn backends_of(cx: &Context, balancer: EnrolledNode) -> Result<Backen
             return Err(error.map_or(Reason::Inspecting, |error| Reason::Unreadable(error.into())));
         }
     };
-    Ok(merge(present, &cx.view().backends, |name| {
-        is_known_not_to_serve(cx, name)
-    }))
+    let wanted = &cx.view().backends;
+    match compare_epoch(cx, balancer) {
+        Ordering::Less => Ok(wanted.clone()),
+        Ordering::Equal => Ok(merge(present, wanted, |name| {
+            is_known_not_to_serve(cx, name)
+        })),
+        Ordering::Greater => Err(Reason::BackendsOfLaterEpoch),
+    }
+}
+
+/// How the epoch of a balancer's present backends compares with the cluster's.
+fn compare_epoch(cx: &Context, balancer: EnrolledNode) -> Ordering {
+    let Some(identity) = cx.identity() else {
+        return Ordering::Equal;
+    };
+    let history = balancer.observed().history_of_backends.as_deref();
+    let of_this_cluster = history.filter(|history| history.identity == identity);
+    let epoch = of_this_cluster.map_or(Epoch::FIRST, |history| history.epoch);
+    epoch.cmp(&cx.formation.epoch())
+}
+
+/// What a balancer's next config says its backends are of. A store that knows no cluster yet leaves
+/// that as it is.
+pub(super) fn history_of(cx: &Context, balancer: EnrolledNode) -> Option<History> {
+    let Some(identity) = cx.identity() else {
+        return balancer.observed().history_of_backends.as_deref().copied();
+    };
+    let epoch = cx.formation.epoch();
+    (!epoch.is_first()).then_some(History { identity, epoch })
 }
 
 /// The steps that give a load balancer its config.
@@ -88,7 +115,7 @@ pub(super) fn steps(
         address.is_ipv6(),
         health_port,
     )
-    .map(haproxy::steps)
+    .map(|config| haproxy::steps(haproxy::with_history(config, history_of(cx, balancer))))
     .map_err(|error| Reason::Unfit(format!("its HAProxy config cannot be made: {error}")))
 }
 

@@ -50,8 +50,11 @@ pub(super) fn steps(cx: &Context, node: EnrolledNode) -> Result<Vec<Step>, Reaso
     if !cx.spec().endpoint.local && !kubelet_may_use_it(cx, node) {
         return Ok(local_balancer::stop());
     }
-    local_balancer::steps(&balancer::backends_of(cx, node)?)
-        .map_err(|error| Reason::Unfit(format!("its HAProxy config cannot be made: {error}")))
+    local_balancer::steps(
+        &balancer::backends_of(cx, node)?,
+        balancer::history_of(cx, node),
+    )
+    .map_err(|error| Reason::Unfit(format!("its HAProxy config cannot be made: {error}")))
 }
 
 fn kubelet_may_use_it(cx: &Context, node: EnrolledNode) -> bool {

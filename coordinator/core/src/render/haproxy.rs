@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use muster_proto::NodeName;
 use muster_proto::v1::service_step::Verb;
 use muster_proto::v1::step::Action;
 use muster_proto::v1::{FolderStep, Impact, Probe, Step};
+use muster_proto::{Digest, NodeName};
 use serde_json::json;
 
 use super::probe;
 use super::step::{self, StepExt};
-use crate::model::Revision;
+use crate::model::{Epoch, Revision};
 
 pub(super) const CONFIG_FILE: &str = "/etc/haproxy/haproxy.cfg";
 const TEMPLATE: &str = include_str!("../../templates/haproxy.cfg");
@@ -39,6 +39,38 @@ pub const API: Listener = Listener {
 };
 
 pub type Backends = BTreeMap<NodeName, IpAddr>;
+
+/// The cluster and the epoch that a config's backends are of. The config has it in a comment, so
+/// that a store which was lost can tell whether the balancer or the servers that it hears are behind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct History {
+    pub identity: Digest,
+    pub epoch: Epoch,
+}
+
+impl History {
+    const PREFIX: &str = "# The cluster and the epoch of these servers:";
+
+    /// The config of a cluster in its first epoch has none.
+    pub fn of_config(config: &str) -> Option<Self> {
+        let mut lines = config.lines();
+        let words = lines.find_map(|line| line.strip_prefix(Self::PREFIX))?;
+        let (identity, epoch) = words.trim().split_once(' ')?;
+        Some(Self {
+            identity: identity.parse().ok()?,
+            epoch: epoch.parse().ok()?,
+        })
+    }
+}
+
+pub(crate) fn with_history(config: String, history: Option<History>) -> String {
+    match history {
+        Some(History { identity, epoch }) => {
+            format!("{config}\n{} {identity} {epoch}\n", History::PREFIX)
+        }
+        None => config,
+    }
+}
 
 pub fn config(
     listeners: &[Listener],

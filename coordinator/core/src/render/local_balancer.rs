@@ -10,7 +10,7 @@ use muster_proto::v1::step::Action;
 use muster_proto::v1::{RemoveStep, Step};
 use serde_json::json;
 
-use super::haproxy::{self, Backends};
+use super::haproxy::{self, Backends, History};
 use super::{API_PORT, step};
 use crate::spec::{Pool, Role};
 
@@ -30,7 +30,10 @@ pub fn url(pool: &Pool) -> String {
     format!("https://127.0.0.1:{port}")
 }
 
-pub fn steps(backends: &Backends) -> Result<Vec<Step>, minijinja::Error> {
+pub(crate) fn steps(
+    backends: &Backends,
+    history: Option<History>,
+) -> Result<Vec<Step>, minijinja::Error> {
     let servers = backends
         .iter()
         .map(|(name, ip)| json!({"name": name, "address": SocketAddr::new(*ip, API_PORT)}));
@@ -39,9 +42,10 @@ pub fn steps(backends: &Backends) -> Result<Vec<Step>, minijinja::Error> {
         "health": haproxy::API.health,
         "servers": Vec::from_iter(servers),
     });
+    let config = haproxy::with_history(super::template(TEMPLATE, &values)?, history);
     let file = Step {
         name: CONFIG_STEP.to_owned(),
-        ..haproxy::config_file(super::template(TEMPLATE, &values)?)
+        ..haproxy::config_file(config)
     };
     let mut steps = vec![step::wait_for_preparable("haproxy")];
     steps.extend(haproxy::put_into_service(file));

@@ -149,7 +149,7 @@ pub(super) fn validate_storage(spec: &Spec, problems: &mut Vec<Problem>) {
 
 #[cfg(test)]
 mod tests {
-    const SPEC: &str = "version: 1\nname: test\nkubernetes: {version: v1.34.3}\n\
+    const SPEC: &str = "version: 1\nname: test\nkubernetes: {distro: kubeadm, version: v1.34.3}\n\
         pools: {heads: {roles: [control-plane, etcd]}}\nsecrets: {id: {env: ID}, key: {env: KEY}}\n\
         snapshots: {s3: {url: 'https://s3.example.com', bucket: b, access-key: id, secret-key: key}}\n";
 

@@ -289,9 +289,15 @@ pub fn check_assignment(name: &NodeName, assignment: &Assignment, store: &Stored
         "a credential is in a plan"
     );
     if Role::of(&record.pool) != Role::Server {
-        // One script edits whichever kubeconfigs the node has, and calls no API with them.
-        let edits = include_str!("../../../../coordinator/core/scripts/kubeadm-endpoint.sh");
-        let shown = shown.replace(&format!("{edits:?}"), "");
+        // These call no API. One edits whichever kubeconfigs the node has, and the other knows the
+        // control plane's processes by the names of theirs.
+        let mut shown = shown;
+        for script in [
+            include_str!("../../../../coordinator/core/scripts/kubeadm-endpoint.sh"),
+            include_str!("../../../../coordinator/core/scripts/kubeadm-stop.sh"),
+        ] {
+            shown = shown.replace(&format!("{script:?}"), "");
+        }
         let uses_admin_kubeconfig = shown.matches("--kubeconfig").count()
             > shown.matches("/agent/kubelet.kubeconfig").count();
         let has_server_password = in_plan

@@ -119,7 +119,7 @@ impl DistroModel for Kubeadm {
                 machine.disk.remove(&machine.layout.kubelet);
                 machine.disk.remove(&machine.layout.etcd);
             }
-            Command::Script(Script::SaveEtcd { file }) => {
+            Command::Script(Script::SaveEtcd { file, .. }) => {
                 return world.save_etcd(index, file, tick.count);
             }
             Command::Script(Script::StopEtcd) => restoring::stop_control_plane(machine),

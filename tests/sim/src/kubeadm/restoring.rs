@@ -36,7 +36,8 @@ pub fn control(machine: &mut Machine, verb: Verb) {
         Verb::Disable => service.is_disabled = true,
         Verb::Stop => service.is_stopped = true,
         Verb::Start if !service.is_stopped => {}
-        Verb::Start | Verb::Restart => {
+        Verb::TryRestart if service.is_stopped => {}
+        Verb::Start | Verb::Restart | Verb::TryRestart => {
             service.is_stopped = false;
             machine.registered_in = None;
         }

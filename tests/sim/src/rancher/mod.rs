@@ -116,8 +116,11 @@ impl DistroModel for Rancher {
                 invariants::check_stopped(machine);
                 machine.move_files(data, aside);
             }
-            Command::Script(Script::SaveEtcd { file }) => {
-                return restoring::save_etcd(world, index, file, tick.count);
+            Command::Script(Script::SaveEtcd {
+                file,
+                token_file: Some(token_file),
+            }) => {
+                return restoring::save_etcd(world, index, [file, token_file], tick.count);
             }
             Command::Script(Script::StopEtcd) => service::stop_control_plane(world, index),
             Command::Script(Script::KeepEtcd { copy }) => {

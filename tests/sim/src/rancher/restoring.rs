@@ -7,11 +7,19 @@ use crate::etcd::COPY_TICKS;
 use crate::invariants;
 use crate::work::{StepState, Tick};
 
-pub fn save_etcd(world: &mut World, index: usize, file: &str, ticks: u32) -> StepState {
+pub fn save_etcd(
+    world: &mut World,
+    index: usize,
+    [file, token_file]: [&str; 2],
+    ticks: u32,
+) -> StepState {
     // The command only asks the running server.
     if !world.machines[index].service.is_running() {
         return StepState::Failed("the server does not answer".into());
     }
+    let machine = &mut world.machines[index];
+    let password = format!("{}\n", machine.service.config.token.password);
+    machine.disk.insert(token_file.to_owned(), password);
     world.save_etcd(index, file, ticks)
 }
 

@@ -126,8 +126,9 @@ pub fn stop_control_plane(world: &mut World, index: usize) {
 }
 
 fn start(distro: Rancher, world: &mut World, index: usize, started_by: StartedBy) {
-    if world.renew_leaves_at_start(index) {
+    if world.renews_leaves_at_start(index) {
         stop_control_plane(world, index);
+        world.start_with_new_leaves(index);
     }
     let machine = &mut world.machines[index];
     let config = Config::read(distro, machine).expect("a service was started without its program");

@@ -18,7 +18,7 @@ use crate::model::{
     ClusterCa, DiskEpoch, EtcdMember, Membership, NodeCertificates, Observation, Probes, Reason,
     Running, Time,
 };
-use crate::render::haproxy::{self, Backends};
+use crate::render::haproxy::{self, Backends, History};
 use crate::render::keepalived::{self, Sharing};
 use crate::render::probe;
 use crate::spec::Pool;
@@ -36,6 +36,8 @@ pub(crate) struct Observed {
     pub serves_api: bool,
     /// The backends in the present config of a load balancer, or of a node's own balancer.
     pub backends: FileState<Backends>,
+    /// What that config says its backends are of.
+    pub history_of_backends: Option<Box<History>>,
     /// The certificates of Kubernetes and etcd that a member has, once they are known.
     pub certificates: Option<Arc<NodeCertificates>>,
     /// A load balancer's present config for keepalived.
@@ -121,6 +123,7 @@ impl Observed {
         running: FileState::Unknown,
         serves_api: false,
         backends: FileState::Unknown,
+        history_of_backends: None,
         certificates: None,
         sharing: FileState::Unknown,
         keepalived: Check::Unknown,
@@ -171,6 +174,11 @@ impl Parser<'_> {
             backends: FileState::parse(probes, haproxy::CURRENT, |text| {
                 Some(haproxy::backends_in(text))
             }),
+            history_of_backends: probes
+                .known(haproxy::CURRENT)
+                .flatten()
+                .and_then(History::of_config)
+                .map(Box::new),
             sharing: FileState::parse(probes, keepalived::CURRENT, |text| {
                 keepalived::sharing_in(text).map(Box::new)
             }),
