@@ -271,6 +271,8 @@ impl<'a> Cluster<'a> {
         assert_eq!(self.voters(servers[0]), names);
         self.expect_backends(servers);
         expect::ready_nodes(self.lab, &[servers, workers].concat());
+        let status = self.lab.muster(&["status"]).ok();
+        assert!(!status.contains("is held"), "{status}");
     }
 
     fn expect_backends(&self, servers: &[Machine]) {

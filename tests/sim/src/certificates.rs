@@ -117,7 +117,7 @@ impl Certificates {
 }
 
 impl Machine {
-    pub(crate) fn is_marked_as_renewing(&self) -> bool {
+    pub fn is_marked_as_renewing(&self) -> bool {
         let marker = self.disk.get(RENEWAL_MARKER);
         marker.is_some_and(|text| !text.is_empty())
     }

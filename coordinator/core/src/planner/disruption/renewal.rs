@@ -84,7 +84,8 @@ pub(crate) fn has_lapsed(cx: &Context, node: EnrolledNode, now: Time) -> bool {
     }
     let server = node.observed().server();
     let is_down = if node.pool.has(Role::Etcd) {
-        server.has_asked_etcd && !server.etcd_is_healthy
+        // An etcd that has raised an alarm is unhealthy for another reason, and still serves reads.
+        server.has_asked_etcd && !server.etcd_is_healthy && server.etcd_alarm.is_none()
     } else {
         lacks_api(node)
     };

@@ -6,7 +6,7 @@ use muster_proto::v1::{Interruption, Step, Task, TaskState};
 
 use super::{Job, Owner, Work, cluster, kubeconfig, node};
 use crate::distro::UPGRADED;
-use crate::model::{Intent, Running, TaskRecord, Time};
+use crate::model::{Intent, Membership, Running, TaskRecord, Time};
 use crate::planner::actions::Action;
 use crate::planner::addons;
 use crate::planner::assignment::{RUNNING_FILE, target};
@@ -62,6 +62,9 @@ fn steps_of_intent(
     task: &TaskRecord,
     settings: Digest,
 ) -> Option<Vec<Step>> {
+    if awaits_settings(runner, task) {
+        return None;
+    }
     let target = target::of(cx, runner).ok()?;
     let mut steps = cx.config.distro().lifecycle()?.task(&target, task);
     let note =
@@ -95,6 +98,16 @@ fn steps_of_intent(
         _ => {}
     }
     Some(steps)
+}
+
+/// An agent that has just started has not read its disk, so its settings are not known. A task that
+/// it began now would note the wrong ones, and the node would seem to need a restart.
+fn awaits_settings(runner: EnrolledNode, task: &TaskRecord) -> bool {
+    let notes_settings = matches!(
+        task.intent,
+        Intent::Found(_) | Intent::Join { .. } | Intent::Restore { .. } | Intent::Restart { .. }
+    );
+    notes_settings && runner.membership() == Membership::Unknown && !runner.is_running_a_task()
 }
 
 /// Nothing follows from a task that is still running, or that is no job of this node's.

@@ -10,10 +10,12 @@ use crate::planner::admission::NAME_GRACE;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::observed::health;
 use crate::planner::operations::versions;
+use crate::planner::restoration;
 use crate::planner::standing::Move;
 use crate::spec::Role;
 
 pub(crate) fn next_move(cx: &Context, node: EnrolledNode, now: Time) -> Result<Move, Reason> {
+    restoration::check_none_under_way(cx)?;
     let by_password = cx
         .lifecycle()
         .is_some_and(|distro| distro.joins_by_password());

@@ -10,6 +10,7 @@ use crate::planner::actions::Action;
 use crate::planner::context::Context;
 use crate::planner::jobs::{self, Owner};
 use crate::planner::operations::consent;
+use crate::spec::Role;
 
 pub(super) fn begin(cx: &Context, request: Checked, now: Time) -> Vec<Action> {
     let (snapshot, stage, epoch_of_data) = match request.source {
@@ -25,7 +26,10 @@ pub(super) fn begin(cx: &Context, request: Checked, now: Time) -> Vec<Action> {
         ),
     };
     let on_disks = cx.servers().filter_map(|server| server.observed().epoch);
-    let known = on_disks.map(DiskEpoch::latest);
+    let in_balancers = cx
+        .with_role(Role::LoadBalancer)
+        .filter_map(|balancer| Some(balancer.observed().history_of_backends.as_ref()?.epoch));
+    let known = on_disks.map(DiskEpoch::latest).chain(in_balancers);
     let epoch = known
         .fold(epoch_of_data.max(cx.formation.epoch()), Epoch::max)
         .next(now);

@@ -242,7 +242,10 @@ fn a_renewal_is_finished_after_a_kill_at_any_moment() {
             (0..ticks + 2).for_each(|_| sim.step());
             kill(&mut sim);
             sim.run_for(10);
-            sim.run_until_ready();
+            sim.run_until(120, |sim| {
+                let mut machines = sim.world.machines.iter();
+                !machines.any(sim::Machine::is_marked_as_renewing) && sim.is_ready()
+            });
 
             let list = sim.planner.as_ref().unwrap().certificates(sim.now);
             let leaf = list
@@ -252,10 +255,6 @@ fn a_renewal_is_finished_after_a_kill_at_any_moment() {
             assert!(
                 leaf.unwrap().ends_ms + 1000 > (begun + YEAR).0,
                 "{distro} {ticks}"
-            );
-            assert_eq!(
-                sim.machine("heads-0").disk["/var/lib/muster-agent/renewal"],
-                ""
             );
         }
     }

@@ -49,6 +49,10 @@ pub(super) fn expect_back(sim: &mut Sim, values: &[&str], servers: &[&str]) {
     assert_eq!(sim.world.serving_histories(), 1, "{distro}");
     let backends = Vec::from_iter(sim.world.backends.keys().map(|it| it.as_str()));
     assert_eq!(backends, servers, "{distro}");
+    for node in sim.status().nodes {
+        let needs_restart = node.reason.contains("its running Kubernetes is held");
+        assert!(!needs_restart, "{distro}: {}", node.name);
+    }
 }
 
 fn has_data_set_aside(machine: &Machine) -> bool {
@@ -78,7 +82,9 @@ fn a_restore_onto_the_same_servers_keeps_their_data_aside_and_leaves_the_workers
             "{distro}"
         );
         assert!(!has_data_set_aside(sim.machine("workers-0")));
-        assert_eq!(sim.world.restarted, []);
+        // The service of RKE2 or k3s is restarted for new watches, which leaves its pods running.
+        let reconnected = (distro != DistroName::Kubeadm).then(|| name("workers-0"));
+        assert_eq!(sim.world.restarted, Vec::from_iter(reconnected));
     }
 }
 
