@@ -17,7 +17,7 @@ use crate::mode;
 use crate::trust::{channel, secrets};
 
 /// The sample in `tests/fixtures/1`, which has what a real `etcdctl snapshot save` wrote.
-const SAMPLE: &str = "SAMPLE_NAME";
+const SAMPLE: &str = "test-20261230-042334-66df";
 
 fn cluster(keep: u32) -> (Site, EtcdServer) {
     let site = Site::serving(&format!("{SPEC}snapshots: {{keep: {keep}}}\n"));
@@ -214,18 +214,31 @@ fn the_sample_of_version_1_opens_and_each_kind_of_bad_file_has_its_own_words() {
 }
 
 #[test]
-#[ignore]
-fn make_sample() {
-    let mut site = Site::offline(SPEC);
-    site.write("muster.secrets", &crate::formats::fixture("muster.secrets"));
-    site.serve(&[]);
-    site.muster(&["apply"]).ok();
-    let server = EtcdServer::found(&site, "head-0");
-    std::fs::copy("/tmp/archive-etcd/real.db", server.database()).unwrap();
+fn a_restore_refuses_an_unsuitable_file_or_a_missing_confirmation_and_touches_nothing() {
+    let (site, _server) = cluster(2);
     let name = save(&site);
-    std::fs::copy(
-        file_of(&site, &name),
-        repository().join(format!("tests/fixtures/1/{name}.snapshot")),
-    )
-    .unwrap();
+    let bytes = std::fs::read(file_of(&site, &name)).unwrap();
+    std::fs::write(site.path("cut.snapshot"), &bytes[..bytes.len() - 1]).unwrap();
+    std::fs::write(site.path("damaged.snapshot"), &bytes).unwrap();
+    change_last_byte(&site.path("damaged.snapshot"));
+    let of_another = repository().join(format!("tests/fixtures/1/{SAMPLE}.snapshot"));
+
+    for (snapshot, words) in [
+        ("cut.snapshot", "is cut short"),
+        ("damaged.snapshot", "is damaged"),
+        (
+            of_another.to_str().unwrap(),
+            "was made with another secrets file",
+        ),
+        ("none-such", "there is no snapshot named"),
+    ] {
+        site.muster(&["cluster", "restore", "--yes", snapshot])
+            .fails(1, words);
+    }
+    site.muster(&["cluster", "restore", &name])
+        .fails(2, "add --yes");
+    site.muster(&["cluster", "recover", "--yes", "--from", "head-0"])
+        .fails(1, "nothing to recover");
+    assert_eq!(site.status()["cluster"]["epoch"], 0);
+    site.node("head-0", "ready", "");
 }

@@ -184,6 +184,7 @@ fn the_api_outlasts_each_load_balancer(lab: &Lab, mut spec: Value) {
     lab.muster(&["node", "retry", second.name]).ok();
     lab.wait();
 
+    lab.write("lab/auto-reboot", "");
     let boots = || {
         pair.iter()
             .map(|it| lab.on(*it, "cat /proc/sys/kernel/random/boot_id").ok())

@@ -114,6 +114,7 @@ impl DistroModel for Kubeadm {
             Command::Script(Script::PointKubeconfigs { has_own_balancer }) => {
                 machine.kubelet_uses_own_balancer = *has_own_balancer;
             }
+            Command::Script(Script::StopStaticPods) if machine.role != Role::Server => {}
             // The data stays on a real machine, where nothing starts from it again.
             Command::Script(Script::StopStaticPods) => {
                 machine.disk.remove(&machine.layout.kubelet);

@@ -231,11 +231,12 @@ fn start_kubelet(world: &mut World, index: usize, rng: &mut fastrand::Rng) -> St
         .entry(NODE_PASSWORD.into())
         .or_insert_with(new_password)
         .clone();
-    let cluster = world.clusters.get_mut(&history).unwrap();
-    // A server that starts before any API checks its own password against its own disk.
-    let is_first_server = machine.role == Role::Server && cluster.members.len() == 1;
-    let known = cluster.passwords.of_nodes.entry(machine.name.clone());
-    if *known.or_insert_with(|| own.clone()) != own && !is_first_server {
+    let known = &mut world.clusters.get_mut(&history).unwrap().passwords.of_nodes;
+    if *known
+        .entry(machine.name.clone())
+        .or_insert_with(|| own.clone())
+        != own
+    {
         return Start::GoesOn;
     }
     machine.give_kubelet_credentials();

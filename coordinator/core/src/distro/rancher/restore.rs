@@ -14,6 +14,7 @@ use crate::distro::{Target, aside_dir, stage};
 use crate::model::{Epoch, Snapshot};
 use crate::render::proxy;
 use crate::render::step::{self, StepExt};
+use crate::spec::Role;
 
 /// Makes the steps by which one server begins an epoch.
 pub struct NewEpoch<'a> {
@@ -60,7 +61,14 @@ impl NewEpoch<'_> {
         reset.push(write_record(&self.record_of_reset()));
 
         let reset = unless_exists(&self.record_of_reset(), reset);
-        [self.begin(), reset, self.start()].concat()
+        let mut steps = [self.begin(), reset, self.start()].concat();
+        // The snapshot may have the password of another machine of this name.
+        if place.pool.has(Role::ControlPlane) {
+            steps
+                .push(tasks::delete_node_password(self.distro, self.target, place.name).retried(2));
+        }
+        steps.extend(self.finish());
+        steps
     }
 
     /// For a server that has the cluster's data. Its pods other than the control plane run on, since
@@ -89,6 +97,7 @@ impl NewEpoch<'_> {
             unless_exists(&self.record_of_reset(), reset),
             unless_exists(&self.record_of_restore(), restore),
             self.start(),
+            self.finish(),
         ]
         .concat()
     }
@@ -171,10 +180,15 @@ impl NewEpoch<'_> {
             self.service(Verb::Restart),
         ];
         steps.extend(tasks::come_up(self.distro, self.target));
-        let member = stage::in_epoch(stage::MEMBER, self.epoch);
-        steps.push(tasks::sync(self.distro, self.target.place));
-        steps.push(tasks::mark(self.distro, &member));
         steps
+    }
+
+    fn finish(&self) -> Vec<Step> {
+        let member = stage::in_epoch(stage::MEMBER, self.epoch);
+        vec![
+            tasks::sync(self.distro, self.target.place),
+            tasks::mark(self.distro, &member),
+        ]
     }
 }
 

@@ -1,6 +1,7 @@
 //! The steps for each intent. The service does the founding and joining itself, and goes on from
 //! whatever an earlier start left, so each task can simply be run again.
 
+use muster_proto::NodeName;
 use muster_proto::v1::service_step::Verb;
 use muster_proto::v1::step::Action;
 use muster_proto::v1::{HttpRequest, Interruption, Step, check::Kind};
@@ -133,23 +134,10 @@ fn steps_of_intent(distro: Rancher, target: &Target, task: &TaskRecord) -> Vec<S
         Intent::Reset => [set_aside(), vec![delete_aside(&task.id)]].concat(),
         Intent::Mint(_) => Vec::new(),
         // The distro takes the etcd member out when its Node goes. The password stays if there never was a Node.
-        Intent::Evict { node, .. } => {
-            let api = distro.api(target);
-            let password = format!("{node}.node-password.{}", distro.name());
-            vec![
-                api.delete_node(node),
-                api.step(
-                    "delete-node-password",
-                    &[
-                        "delete",
-                        "secret",
-                        "--namespace=kube-system",
-                        &password,
-                        "--ignore-not-found",
-                    ],
-                ),
-            ]
-        }
+        Intent::Evict { node, .. } => vec![
+            distro.api(target).delete_node(node),
+            delete_node_password(distro, target, node),
+        ],
         Intent::Dismiss { node, .. } => {
             // The controller that removes the member takes `true` in any case. At the lower-case
             // word, an RKE2 server also stops its own etcd at once. If that comes first, the other
@@ -195,6 +183,19 @@ pub fn mark(distro: Rancher, stage: &str) -> Step {
 /// The stage must never be ahead of the data on disk.
 pub fn sync(distro: Rancher, place: Place) -> Step {
     step::command("sync", &["sync", "-f", &distro.data(place)], DISK_SECONDS)
+}
+
+/// Lets another machine use the name.
+pub(super) fn delete_node_password(distro: Rancher, target: &Target, node: &NodeName) -> Step {
+    let secret = format!("{node}.node-password.{}", distro.name());
+    let delete = [
+        "delete",
+        "secret",
+        "--namespace=kube-system",
+        &secret,
+        "--ignore-not-found",
+    ];
+    distro.api(target).step("delete-node-password", &delete)
 }
 
 /// etcd's revision may have gone back, and only a restart makes the kubelet list everything again.

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use muster_proto::Host;
 use muster_proto::v1::Facts;
 
 use super::{address, corrections};
@@ -50,6 +51,14 @@ pub(crate) fn place<'a>(cx: &'a Context, node: EnrolledNode<'a>) -> Place<'a> {
 }
 
 pub(crate) fn of<'a>(cx: &'a Context, node: EnrolledNode<'a>) -> Result<Target<'a>, Reason> {
+    with_endpoint(cx, node, known_endpoint(cx))
+}
+
+pub(crate) fn with_endpoint<'a>(
+    cx: &'a Context,
+    node: EnrolledNode<'a>,
+    endpoint: Result<&'a Host, Reason>,
+) -> Result<Target<'a>, Reason> {
     let report = node.state.report().ok_or(Reason::Inspecting)?;
     let facts = node.state.facts().ok_or(Reason::Inspecting)?;
     let address = node.record.address.ok_or(Reason::NoAddress)?;
@@ -61,7 +70,7 @@ pub(crate) fn of<'a>(cx: &'a Context, node: EnrolledNode<'a>) -> Result<Target<'
         addresses: address::for_families(cx.spec(), facts, address)?,
         external_address: scope.external_address()?,
         provider_id: scope.provider_id()?,
-        endpoint: known_endpoint(cx)?,
+        endpoint: endpoint?,
         secrets: cx.config.secrets(),
         ca: cx.formation.ca(),
         epoch: cx.formation.epoch(),

@@ -1,8 +1,8 @@
 //! Turns each kind of job into a task for an agent, and takes a task's result to the job's owner.
 
-use muster_proto::Digest;
 use muster_proto::text::printable;
 use muster_proto::v1::{Interruption, Step, Task, TaskState};
+use muster_proto::{Digest, Host};
 
 use super::{Job, Owner, Work, cluster, kubeconfig, node};
 use crate::distro::UPGRADED;
@@ -65,7 +65,12 @@ fn steps_of_intent(
     if awaits_settings(runner, task) {
         return None;
     }
-    let target = target::of(cx, runner).ok()?;
+    // Stopping a superseded server calls no API, and must not wait for a load balancer to enrol.
+    let own_address = Host::Ip(runner.record.address?);
+    let target = match task.intent {
+        Intent::Supersede(_) => target::with_endpoint(cx, runner, Ok(&own_address)).ok()?,
+        _ => target::of(cx, runner).ok()?,
+    };
     let mut steps = cx.config.distro().lifecycle()?.task(&target, task);
     let note =
         |running: &Running| step::file(RUNNING_FILE, serde_json::json!(running).to_string(), 0o644);

@@ -17,6 +17,7 @@ pub(crate) use servers::next_move;
 pub(crate) use superseded::{count_without_place, is_superseded, name_of_returning, on_stopped};
 
 use super::actions::Action;
+use super::admission::NAME_GRACE;
 use super::context::{Context, EnrolledNode};
 use super::membership::cleanups;
 use super::observed::health;
@@ -118,6 +119,13 @@ pub(crate) fn decide(cx: &Context, now: Time) -> Vec<Action> {
         RestorationStage::On(name) if is_serving(cx, name, now) => {
             actions.extend(finish(cx, restoration, name));
         }
+        RestorationStage::On(name)
+            if restoration.snapshot.is_some() && is_lost_before_it_began(cx, name, now) =>
+        {
+            actions.push(Action::SetRestorationStage(
+                RestorationStage::AwaitingServer,
+            ));
+        }
         RestorationStage::On(_) | RestorationStage::Serving => {}
     }
     actions
@@ -171,6 +179,12 @@ fn choose_server(cx: &Context) -> Vec<Action> {
         actions.push(Action::FixEndpoint(Host::Ip(address)));
     }
     actions
+}
+
+/// A server that still has its former data has not been given the snapshot, so another may be.
+fn is_lost_before_it_began(cx: &Context, name: &NodeName, now: Time) -> bool {
+    cx.node(name)
+        .is_some_and(|server| server.has_been_offline(NAME_GRACE, now) && is_superseded(cx, server))
 }
 
 fn is_serving(cx: &Context, name: &NodeName, now: Time) -> bool {

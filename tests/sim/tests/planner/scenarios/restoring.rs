@@ -273,3 +273,12 @@ fn the_snapshot_from_before_an_upgrade_is_restored_under_the_new_version() {
     );
     assert_eq!(sim.world.cordoned(), [""; 0]);
 }
+
+#[test]
+fn another_server_restores_if_the_chosen_one_is_lost_before_it_has_begun() {
+    let (mut sim, snapshot) = with_snapshot(DistroName::Kubeadm);
+    sim.machine("heads-0").rebuild();
+    sim.bring_back(&snapshot).unwrap();
+    sim.run_until(300, |sim| sim.world.serving_histories() == 0);
+    expect_back(&mut sim, &["before"], &HEADS);
+}
