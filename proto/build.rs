@@ -5,7 +5,7 @@ const PRINTED: &str = "
     Status ClusterStatus SnapshotStatus PoolStatus NodeStatus Problem RefusedMachine
     ApplyResponse Outcome PlanResponse ChangeGroup StepChange OperatorList OperatorEntry
     SnapshotList SnapshotEntry UnusableSnapshot
-    Certificate CertificateList
+    Certificate CertificateList Rollout RolloutPool
     Explanation LogLine ServiceLog Event
     OverviewResponse Balancer Backend NodeFabric FabricPort Timeline Span TimeSpent
     Facts InterfaceAddress RdmaPort OperatingSystem Instance";

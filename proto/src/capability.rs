@@ -13,10 +13,10 @@ use std::collections::BTreeSet;
 use crate::v1::service_step::Verb;
 use crate::v1::step::Action;
 use crate::v1::{
-    Assignment, Check, CommandStep, Cue, FetchStep, FileStep, FolderStep, HttpRequest,
-    Interruption, KeepStep, LogOptions, MoveStep, Plan, Probe, ReadStep, RemoveStep, Rule,
-    ServiceStep, Step, Task, Text, TextPart, UnpackStep, UploadFile, UploadStep, WaitStep, check,
-    text_part,
+    Assignment, Check, CommandStep, ConnectCheck, Cue, FetchStep, FileStep, FolderStep,
+    HttpRequest, Interruption, KeepStep, LogOptions, MoveStep, Plan, Probe, ReadStep, RemoveStep,
+    Rule, ServiceStep, Step, Task, Text, TextPart, UnpackStep, UploadFile, UploadStep, WaitStep,
+    check, text_part,
 };
 
 /// The agent answers a `ServiceLogsRequest`.
@@ -28,9 +28,13 @@ pub const DRIFT: &str = "drift";
 /// The agent runs an `UploadStep`.
 pub const UPLOAD: &str = "step.upload";
 
+/// The agent answers a `ConnectCheck`.
+pub const CONNECT: &str = "check.connect";
+
 /// What this release's agent understands.
 pub const SUPPORTED: &[&str] = &[
     "check.command",
+    CONNECT,
     "check.exists",
     "check.http",
     "check.program",
@@ -347,6 +351,11 @@ impl Needs {
             check::Kind::Command(command) => self.of_command("check.command", command),
             check::Kind::Http(request) => self.of_request("check.http", request),
             check::Kind::Writable(_) => self.add("check.writable"),
+            check::Kind::Connect(ConnectCheck {
+                host: _,
+                port: _,
+                timeout_ms: _,
+            }) => self.add(CONNECT),
         }
     }
 

@@ -77,8 +77,8 @@ fn explain_follows_a_failed_hook_a_taken_port_a_crashing_kubelet_and_a_dead_serv
         &lab,
         LB.name,
         &[
-            "the API does not answer through it",
-            "Connection refused",
+            "its haproxy has stopped",
+            "muster exec lb -- systemctl start haproxy",
             "Log of haproxy on lb",
         ],
     );
@@ -87,7 +87,7 @@ fn explain_follows_a_failed_hook_a_taken_port_a_crashing_kubelet_and_a_dead_serv
         &lab,
         worker.name,
         &[
-            "no longer hears from its kubelet",
+            "its kubelet keeps exiting",
             "Log of kubelet on worker-0",
             "maxPods",
         ],

@@ -18,6 +18,7 @@ mod faults;
 mod formation;
 mod hetzner;
 mod k3s;
+mod no_shell;
 mod operations;
 mod packages;
 mod preparation;

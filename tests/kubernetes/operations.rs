@@ -8,7 +8,7 @@ use crate::{HEADS, LB, WORKERS, expect};
 const SMALL_POOLS: &str = "pools={lb: {roles: [load-balancer]}, heads: {roles: [control-plane, etcd]}, workers: {roles: [worker]}}";
 const ETCD_PKI: &str = "/etc/kubernetes/pki/etcd";
 
-fn etcdctl() -> String {
+pub fn etcdctl() -> String {
     let credentials =
         format!("--cacert {ETCD_PKI}/ca.crt --cert {ETCD_PKI}/peer.crt --key {ETCD_PKI}/peer.key");
     format!("etcdctl {credentials} --endpoints https://127.0.0.1:2379")
@@ -22,16 +22,7 @@ fn an_etcd_alarm_is_named_and_a_deleted_node_blocks_no_removal() {
     lab.muster(&["apply", "--set", SMALL_POOLS]).ok();
     lab.wait();
 
-    let pki = ETCD_PKI;
-    let id = u64::from_str_radix(etcd_member_ids(&lab).trim(), 16).unwrap();
-    let raise = format!(
-        r#"python3 -c 'import ssl, urllib.request as web
-tls = ssl.create_default_context(cafile="{pki}/ca.crt")
-tls.load_cert_chain("{pki}/peer.crt", "{pki}/peer.key")
-body = b"""{{"action": "ACTIVATE", "alarm": "NOSPACE", "memberID": "{id}"}}"""
-web.urlopen("https://127.0.0.1:2379/v3/maintenance/alarm", body, context=tls)'"#
-    );
-    lab.on(head, &raise).ok();
+    raise_nospace_alarm(&lab);
     lab.kubectl(&["create", "configmap", "refused"])
         .fails(1, "database space exceeded");
     until(LIMIT, || {
@@ -63,6 +54,20 @@ web.urlopen("https://127.0.0.1:2379/v3/maintenance/alarm", body, context=tls)'"#
             Ok(())
         }
     });
+}
+
+/// Raises it on the first server, as etcd does when its database is full.
+pub fn raise_nospace_alarm(lab: &Lab) {
+    let pki = ETCD_PKI;
+    let id = u64::from_str_radix(etcd_member_ids(lab).lines().next().unwrap(), 16).unwrap();
+    let raise = format!(
+        r#"python3 -c 'import ssl, urllib.request as web
+tls = ssl.create_default_context(cafile="{pki}/ca.crt")
+tls.load_cert_chain("{pki}/peer.crt", "{pki}/peer.key")
+body = b"""{{"action": "ACTIVATE", "alarm": "NOSPACE", "memberID": "{id}"}}"""
+web.urlopen("https://127.0.0.1:2379/v3/maintenance/alarm", body, context=tls)'"#
+    );
+    lab.on(HEADS[0], &raise).ok();
 }
 
 /// An admission webhook that cannot be reached fails writes, and leaves etcd and `/readyz` healthy.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use muster_proto::v1::probe_value::Outcome;
 use muster_proto::v1::{Check, ProbeValue, check::Kind};
 
+use super::connect::connect;
 use super::http::{self, HttpError};
 use crate::host::Host;
 use crate::steps::StepError;
@@ -47,7 +48,9 @@ pub async fn ask(host: &Host, check: Option<&Check>) -> ProbeValue {
             Ok(None) => found_if(false),
             Err(cause) => error(&cause),
         },
-        Kind::Program(_) | Kind::Command(_) | Kind::Http(_) if host.is_sandboxed() => {
+        Kind::Program(_) | Kind::Command(_) | Kind::Http(_) | Kind::Connect(_)
+            if host.is_sandboxed() =>
+        {
             value(Outcome::Skipped, String::new())
         }
         Kind::Program(name) => found_if(host.find_program(name).is_some()),
@@ -65,6 +68,13 @@ pub async fn ask(host: &Host, check: Option<&Check>) -> ProbeValue {
                 Err(cause) => error(&StepError::from(cause).describe(&[])),
             }
         }
+        Kind::Connect(check) => match connect(check).await {
+            Ok(()) => found_if(true),
+            Err(failure) => ProbeValue {
+                connect_failure: failure.into(),
+                ..found_if(false)
+            },
+        },
         Kind::Http(request) => match http::send(host, request).await {
             Ok(answer) => ProbeValue {
                 http_status: answer.status.into(),

@@ -1,6 +1,7 @@
 //! Keeps each assigned probe sampled, and its latest value in the report.
 
 pub mod check;
+mod connect;
 mod cue;
 pub mod http;
 
@@ -102,8 +103,15 @@ impl Probes {
 
     /// When this returns, every value in the report was sampled after it was called. A task's
     /// result is published only then, so no report pairs it with a view from before it.
+    ///
+    /// Tests of connections are left out. No decision depends on them, and one to a dead machine
+    /// would hold up every task's result.
     pub async fn refresh(&self) {
-        self.refresh_those(|_| true).await;
+        self.refresh_those(|probe| {
+            let kind = probe.check.as_ref().and_then(|check| check.kind.as_ref());
+            !matches!(kind, Some(Kind::Connect(_)))
+        })
+        .await;
     }
 
     /// Refreshes only the probes of one file. A plan can be made from a file's content, so a value

@@ -9,6 +9,7 @@ use muster_core::spec::{Override, Url};
 use muster_proto::v1::Machine;
 use muster_proto::{CoordinatorAddress, Digest, NodeName, OperatorName, PoolName};
 
+use super::operating::{OperatingCommand, RolloutCommand};
 use crate::operators::Role;
 use crate::user_data::Format;
 
@@ -153,9 +154,12 @@ pub enum Command {
         #[command(subcommand)]
         command: Option<CertsCommand>,
     },
-    /// Act on one node
+    /// Act on nodes
     #[command(subcommand)]
     Node(NodeCommand),
+    /// Follow or cancel the rollout
+    #[command(subcommand)]
+    Rollout(RolloutCommand),
     /// Give teammates credentials of their own
     #[command(subcommand)]
     Operator(OperatorCommand),
@@ -418,6 +422,14 @@ pub enum CertsCommand {
 
 #[derive(Subcommand)]
 pub enum NodeCommand {
+    #[command(flatten)]
+    Membership(MembershipCommand),
+    #[command(flatten)]
+    Operating(OperatingCommand),
+}
+
+#[derive(Subcommand)]
+pub enum MembershipCommand {
     /// Admit a pending machine, let in a held node, or undo a removal
     ///
     /// A pending machine is admitted whatever its pool's limits. A node that is held after the

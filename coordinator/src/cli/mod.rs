@@ -18,6 +18,7 @@ mod history;
 mod inputs;
 mod leaks;
 mod offline;
+mod operating;
 mod operators;
 mod own_user_data;
 mod progress;
@@ -41,7 +42,7 @@ use muster_core::spec::{Problems, Spec};
 use muster_proto::log;
 
 use crate::client::ClientError;
-use args::{Cli, ClusterCommand, Command, Global, Output};
+use args::{Cli, ClusterCommand, Command, Global, NodeCommand, Output};
 
 /// A mistake in how the command was called, as opposed to something that went wrong.
 #[derive(Debug, thiserror::Error)]
@@ -126,7 +127,11 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Wait(args) => block_on(wait::wait(&global, args)),
         Command::Kubeconfig => block_on(remote::kubeconfig(&global)),
         Command::Certs { command } => block_on(certs::certs(&global, command)),
-        Command::Node(command) => block_on(remote::node(&global, command)),
+        Command::Node(NodeCommand::Membership(command)) => block_on(remote::node(&global, command)),
+        Command::Node(NodeCommand::Operating(command)) => {
+            block_on(operating::operate(&global, command))
+        }
+        Command::Rollout(command) => block_on(operating::rollout(&global, command)),
         Command::Cluster(ClusterCommand::Restore(args)) => {
             block_on(restoring::restore(&global, args))
         }

@@ -5,7 +5,7 @@ use muster_proto::text::printable;
 use muster_proto::v1::node_request::Verb;
 use muster_proto::v1::{KubeconfigRequest, NodeRequest, Outcome, RefoundRequest};
 
-use super::args::{Global, NodeArgs, NodeCommand};
+use super::args::{Global, MembershipCommand, NodeArgs};
 use crate::client::ClientError;
 
 pub async fn kubeconfig(global: &Global) -> anyhow::Result<()> {
@@ -21,20 +21,20 @@ pub async fn kubeconfig(global: &Global) -> anyhow::Result<()> {
     global.answer(&parsed, kubeconfig.expose())
 }
 
-pub async fn node(global: &Global, command: NodeCommand) -> anyhow::Result<()> {
-    let no_drain = matches!(command, NodeCommand::Remove { no_drain: true, .. });
-    let confirmed = matches!(command, NodeCommand::Reset { yes: true, .. });
+pub async fn node(global: &Global, command: MembershipCommand) -> anyhow::Result<()> {
+    let no_drain = matches!(command, MembershipCommand::Remove { no_drain: true, .. });
+    let confirmed = matches!(command, MembershipCommand::Reset { yes: true, .. });
     let (verb, NodeArgs { name, address }) = match command {
-        NodeCommand::Approve(node) => (Verb::Approve, node),
-        NodeCommand::Remove { node, .. } => (Verb::Remove, node),
-        NodeCommand::Retry { name } => (
+        MembershipCommand::Approve(node) => (Verb::Approve, node),
+        MembershipCommand::Remove { node, .. } => (Verb::Remove, node),
+        MembershipCommand::Retry { name } => (
             Verb::Retry,
             NodeArgs {
                 name,
                 address: None,
             },
         ),
-        NodeCommand::Reset { name, .. } => (
+        MembershipCommand::Reset { name, .. } => (
             Verb::Reset,
             NodeArgs {
                 name,

@@ -53,21 +53,22 @@ pub async fn status(global: &Global, args: StatusArgs) -> anyhow::Result<()> {
             progress.wait_if_transient(error.downcast()?).await?;
         }
     }
+    let status = only_pool(fetch(&client, request.clone()).await?, &request.pool)?;
+    global.answer(&status, &global.status_text(&status, &request.pool))
+}
+
+pub async fn fetch(client: &Client, request: WatchRequest) -> anyhow::Result<Status> {
     let mut coordinator = client.connect_with_notice().await?;
     let first = async {
         coordinator
-            .watch(request.clone())
+            .watch(request)
             .await?
             .into_inner()
             .message()
             .await
     };
-    let status = first
-        .await
-        .map_err(ClientError::from)?
-        .context("the coordinator sent no status")?;
-    let status = only_pool(status, &request.pool)?;
-    global.answer(&status, &global.status_text(&status, &request.pool))
+    let status = first.await.map_err(ClientError::from)?;
+    status.context("the coordinator sent no status")
 }
 
 pub fn only_pool(mut status: Status, pool: &str) -> Result<Status, Usage> {

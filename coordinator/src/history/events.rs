@@ -27,6 +27,8 @@ pub enum Kind {
     Remove,
     Retry,
     Reset,
+    /// An operator has asked for reboots, restarts or maintenance, or has cancelled the rollout.
+    Operate,
     Refound,
     Certs,
     ClusterRestore,
@@ -68,6 +70,7 @@ impl Kind {
             Self::Remove => ("remove", Class::Operator),
             Self::Retry => ("retry", Class::Operator),
             Self::Reset => ("reset", Class::Operator),
+            Self::Operate => ("operate", Class::Operator),
             Self::Refound => ("refound", Class::Operator),
             Self::Certs => ("certs", Class::Operator),
             Self::ClusterRestore => ("cluster-restore", Class::Operator),

@@ -8,6 +8,7 @@ mod enrol;
 mod health;
 mod http2;
 mod listener;
+mod operating;
 mod operator;
 mod restoring;
 mod silence;

@@ -25,7 +25,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::access::Access;
 use super::views::{self, Stream};
-use super::{NO_SPEC, backups, invalid, restoring, snapshots, teammates, transfer};
+use super::{NO_SPEC, backups, invalid, operating, restoring, snapshots, teammates, transfer};
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
 use crate::control::{ApplyOptions, Control, Keys, State};
@@ -282,6 +282,20 @@ impl Operator for OperatorService {
             Verb::Retry | Verb::Unspecified => planner.retry(&name, now),
         };
         self.act(&access, kind, Some(&node), act).await
+    }
+
+    async fn operate_nodes(&self, request: Request<v1::OperateNodesRequest>) -> Answer<Outcome> {
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        let command = operating::Command::parse(request)?;
+        let node = command.only_node().cloned();
+        let act = move |planner: &mut Planner, now| command.carry_out(planner, now);
+        self.act(&access, Kind::Operate, node.as_ref(), act).await
+    }
+
+    async fn cancel_rollout(&self, request: Request<v1::CancelRolloutRequest>) -> Answer<Outcome> {
+        let (access, _) = self.authorise(Role::Admin, request)?;
+        let cancel = |planner: &mut Planner, now| Ok(planner.cancel_rollout(now));
+        self.act(&access, Kind::Operate, None, cancel).await
     }
 
     async fn refound(&self, request: Request<RefoundRequest>) -> Answer<Outcome> {

@@ -1,6 +1,7 @@
 //! An agent that works through plans, tasks and probes as the real one does.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use muster_core::model::Time;
 use muster_proto::Secret;
@@ -8,14 +9,15 @@ use muster_proto::v1::probe_value::Outcome;
 use muster_proto::v1::progress::State;
 use muster_proto::v1::step::Action;
 use muster_proto::v1::{
-    Assignment, Impact, Interruption, Plan, PlanState, Probe, ProbeValue, Progress, Rule, Step,
-    Task, TaskState, WaitStep,
+    Assignment, ConnectFailure, Impact, Interruption, Plan, PlanState, Probe, ProbeValue, Progress,
+    Rule, Step, Task, TaskState, WaitStep,
 };
 
 use crate::archive::{Answer, Transfer};
 use crate::cluster::World;
 use crate::command::{CertificateCommand, Command};
 use crate::distro::Response;
+use crate::invariants;
 use crate::machine::Machine;
 use crate::work::{Query, Request, StepState, Tick, Work};
 
@@ -89,6 +91,11 @@ impl Machine {
     /// Its agent says that a step has asked for a reboot.
     pub fn announce_reboot(&mut self) {
         self.agent.plan.as_mut().unwrap().progress = Some(progress(State::Running, "reboot", ""));
+    }
+
+    /// The names of the steps in its journal.
+    pub fn steps_done(&self) -> impl Iterator<Item = &String> {
+        self.journal.keys()
     }
 
     /// Whether one of its tasks is at the step of this name.
@@ -274,6 +281,9 @@ impl World {
                 .insert(step.name.clone(), step.fingerprint.clone());
             if step.impact() >= Impact::Restart && step.rule() == Rule::OnChange {
                 machine.disruptions += 1;
+            }
+            if step.name == "requested:command:reboot" {
+                return self.reboot(index);
             }
         }
         self.machines[index].agent.plan = Some(PlanState {
@@ -474,6 +484,24 @@ impl World {
             .then(|| Response::ok(metric))
     }
 
+    fn lets_connect(&self, from: &Machine, to: SocketAddr) -> bool {
+        let lets_pass =
+            |machine: &Machine| machine.on && !machine.dropped_ports.contains(&to.port());
+        let has_address =
+            |it: &&Machine| it.address == to.ip() || it.floating_address() == Some(to.ip());
+        lets_pass(from) && self.machines.iter().filter(has_address).any(lets_pass)
+    }
+
+    /// The machine goes down and comes up again at once.
+    fn reboot(&mut self, index: usize) {
+        if self.served_by(&self.machines[index]).is_some() {
+            invariants::check_control_plane_restart(self, index);
+        }
+        let machine = &mut self.machines[index];
+        machine.cut_power();
+        machine.on = true;
+    }
+
     fn check(&self, index: usize, query: &Query) -> ProbeValue {
         let machine = &self.machines[index];
         let mut value = ProbeValue::default();
@@ -491,7 +519,18 @@ impl World {
                 Some(_) => Some(String::new()),
                 None => Some("stopped\n".to_owned()),
             },
+            Query::Run(Command::Diagnose) => Some(machine.faults.clone()),
+            Query::Run(Command::TellTime) => {
+                Some((self.issuer.now.0 / 1000 + machine.clock_offset).to_string())
+            }
             Query::Run(command) => self.distro.output(machine, command),
+            Query::Connect(address) => {
+                let is_open = self.lets_connect(machine, *address);
+                if !is_open {
+                    value.set_connect_failure(ConnectFailure::TimedOut);
+                }
+                is_open.then(String::new)
+            }
             Query::Http(request) => {
                 let response = match request {
                     Request::EtcdMetrics => self.etcd_metrics(machine),

@@ -17,6 +17,8 @@ pub enum Command {
     /// `systemctl is-active`, for the distro's service.
     IsActive,
     SayIfKeepalivedIsStopped,
+    Diagnose,
+    TellTime,
     /// It succeeds, and changes nothing that is modelled.
     Inert,
 }
@@ -183,6 +185,7 @@ impl Command {
             ("sh", ["-c", _source, name, arguments @ ..]) => Self::script(name, arguments),
             ("sh", ["-e", _hook]) => Self::Inert,
             ("sync" | "mkdir", _) => Self::Inert,
+            ("date", _) => Self::TellTime,
             ("rm", ["-f", _file]) => Self::Inert,
             ("rke2" | "k3s", ["certificate", "rotate", ..]) => {
                 Self::Certificates(CertificateCommand::Rotate)
@@ -211,6 +214,7 @@ impl Command {
             ("install-kubeadm", [cache, ..]) => Script::InstallKubeadm {
                 version: cache.rsplit('-').next().unwrap().to_owned(),
             },
+            ("diagnose", _) => return Self::Diagnose,
             ("keepalived-stopped", _) => return Self::SayIfKeepalivedIsStopped,
             ("endpoint", [_endpoint, _own_api, own_balancer @ ..]) => Script::PointKubeconfigs {
                 has_own_balancer: !own_balancer.is_empty(),

@@ -41,6 +41,10 @@ pub enum Fault {
     RenewCertificates,
     /// The spec goes from manual renewals to automatic ones, or back.
     ToggleAutomaticRenewal,
+    RebootNode,
+    RestartNode,
+    /// `muster node drain`, or `muster node resume` for a node that is in maintenance.
+    ToggleMaintenance,
     RemoveNode,
     ResetNode,
     /// The operator repeats a removal or reset that was forgotten, or replaces a removed machine.
@@ -66,7 +70,7 @@ pub enum Severity {
 }
 
 /// How often each fault is drawn, relative to the others.
-const WEIGHTS: [(Fault, u32); 26] = [
+const WEIGHTS: [(Fault, u32); 29] = [
     (Fault::MendMachine, 5),
     (Fault::CrashAgent, 2),
     (Fault::CutPower, 1),
@@ -90,6 +94,9 @@ const WEIGHTS: [(Fault, u32); 26] = [
     (Fault::Consent, 1),
     (Fault::RenewCertificates, 1),
     (Fault::ToggleAutomaticRenewal, 1),
+    (Fault::RebootNode, 1),
+    (Fault::RestartNode, 1),
+    (Fault::ToggleMaintenance, 1),
     (Fault::RemoveNode, 1),
     (Fault::ResetNode, 1),
     (Fault::FollowUpDeparture, 1),

@@ -54,7 +54,7 @@ pub struct Machine {
     pub cut_off: bool,
     /// Its agent has a certificate from the coordinator.
     pub certified: bool,
-    pub(crate) boots: u32,
+    pub boots: u32,
     /// A capability that its agent is too old for.
     pub lacks: Option<&'static str>,
     /// It lies: its reports have the facts, probes and tasks of the machine at this index.
@@ -62,6 +62,12 @@ pub struct Machine {
     pub facts: Facts,
     /// Makes every command with this word in it fail.
     pub broken: Option<&'static str>,
+    /// Tests of connections to and from these ports get no answer. Nothing else is affected.
+    pub dropped_ports: Vec<u16>,
+    /// What the diagnosis script prints.
+    pub faults: String,
+    /// By how many seconds its clock is ahead.
+    pub clock_offset: u64,
     /// The content of each file, by its path.
     pub disk: BTreeMap<String, String>,
     /// How often HAProxy was reloaded.
@@ -127,6 +133,9 @@ impl Machine {
                 ..Facts::default()
             },
             broken: None,
+            dropped_ports: Vec::new(),
+            faults: String::new(),
+            clock_offset: 0,
             disk: BTreeMap::new(),
             reloads: 0,
             backends: Backends::new(),

@@ -1,7 +1,7 @@
 //! An operator's commands, and an operator who runs whatever `explain` suggests.
 
-use muster_core::model::Snapshot;
-use muster_core::planner::{Declined, RestoreSource};
+use muster_core::model::{Operation, Request, Snapshot};
+use muster_core::planner::{Declined, RestoreSource, Selection};
 use muster_proto::NodeName;
 
 use crate::Sim;
@@ -49,6 +49,24 @@ impl Sim {
             planner.restore_cluster(source, preview.confirmation, now)?;
             Ok(preview.consequences.join(" "))
         })
+    }
+
+    /// `muster node reboot`, `restart` or `drain`.
+    pub fn request(
+        &mut self,
+        operation: Operation,
+        selection: &Selection,
+    ) -> Result<String, Declined> {
+        let request = Request {
+            operation,
+            evicts_pods: true,
+        };
+        self.operate(|planner, _, now| planner.request(selection, request, now))
+    }
+
+    /// `muster node resume`.
+    pub fn resume(&mut self, selection: &Selection) -> Result<String, Declined> {
+        self.operate(|planner, _, now| planner.resume(selection, now))
     }
 
     /// Each command that is suggested for any node, without its comment.
@@ -99,7 +117,16 @@ impl Sim {
                 ["apply", ref flags @ ..] => planner
                     .apply(spec, Default::default(), flags == ["--found"], now)
                     .err(),
-                ["plan"] | ["logs", ..] => None,
+                ["node", "restart", node] => {
+                    let request = Request {
+                        operation: Operation::Restart,
+                        evicts_pods: true,
+                    };
+                    planner
+                        .request(&Selection::Nodes([name(node)].into()), request, now)
+                        .err()
+                }
+                ["plan" | "wait"] | ["logs" | "exec" | "explain", ..] => None,
                 _ => panic!("the operator does not know `{command}`"),
             });
         }

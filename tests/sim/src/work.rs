@@ -59,6 +59,7 @@ pub enum Query {
     AlwaysFound,
     Run(Command),
     Http(Request),
+    Connect(SocketAddr),
 }
 
 #[derive(Clone, Copy)]
@@ -161,6 +162,13 @@ impl Query {
             Kind::Program(_) | Kind::Writable(_) => Self::AlwaysFound,
             Kind::Command(command) => Self::Run(Command::parse(&command.argv)),
             Kind::Http(request) => Self::Http(Request::parse(&request.url)),
+            Kind::Connect(check) => match check.host.parse() {
+                Ok(address) => {
+                    Self::Connect(SocketAddr::new(address, check.port.try_into().unwrap()))
+                }
+                // Names are not modelled.
+                Err(_) => Self::AlwaysFound,
+            },
         }
     }
 }

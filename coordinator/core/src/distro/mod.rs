@@ -11,6 +11,7 @@ pub(crate) mod prepare;
 pub mod prerequisites;
 mod rancher;
 pub(crate) mod revision;
+pub(crate) mod services;
 pub(crate) mod stage;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,7 @@ use crate::spec::{DistroName, Pool, Problem, Settings, Spec};
 use api::Api;
 pub use certificates::CertificateFile;
 use rancher::Rancher;
+pub use services::Programs;
 
 /// Every distro uses these names, so that the planner can quote a probe's complaint.
 pub const CA_PROBE: &str = "cluster-ca";
@@ -126,6 +128,10 @@ pub trait Distro: Sync {
     /// The services whose logs tell why a node of this pool is not ready.
     fn services(&self, _: &Pool) -> Vec<&'static str> {
         Vec::new()
+    }
+    /// What runs on a node that is in the cluster.
+    fn programs(&self, _: Place) -> Programs {
+        Programs::default()
     }
     /// How the logs of those services are best read.
     fn log_options(&self, _: Place) -> Option<LogOptions> {

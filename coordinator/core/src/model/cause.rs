@@ -43,6 +43,12 @@ pub(crate) enum Cause {
     NeverCalled,
     Restore,
     Superseded,
+    Network,
+    Service,
+    Disk,
+    Clock,
+    ControlPlanePod,
+    Maintenance,
 }
 
 impl Cause {
@@ -82,6 +88,12 @@ impl Cause {
             Self::NeverCalled => "never-called",
             Self::Restore => "restore",
             Self::Superseded => "superseded",
+            Self::Network => "network",
+            Self::Service => "service",
+            Self::Disk => "disk",
+            Self::Clock => "clock",
+            Self::ControlPlanePod => "control-plane-pod",
+            Self::Maintenance => "maintenance",
         }
     }
 }
@@ -105,6 +117,9 @@ impl Reason {
             | RemovedMachineIsBack(_) => Cause::Admission,
             StoreBehind => Cause::Store,
             Drifted(_) => Cause::Drift,
+            Diagnosed(diagnosis) | TaskHindered { diagnosis, .. } => diagnosis.kind(),
+            Maintenance(_) => Cause::Maintenance,
+            OtherInMaintenance(_) => Cause::Rollout,
             NameInOtherPool(_) | NameInUse(_) | NameOfSilent { .. } | NoFqdn => Cause::Name,
             Offline(_) | LongOffline(_) | NotBackYet => Cause::Offline,
             AgentTooOld(_) => Cause::AgentVersion,
@@ -228,6 +243,8 @@ impl Reason {
                 format!("muster logs {own} -f")
             }
             ChoreFailed { node, .. } => format!("muster logs {node} -f"),
+            NotRegistered => format!("muster node restart {own}  # if that lasts"),
+            Diagnosed(diagnosis) | TaskHindered { diagnosis, .. } => return diagnosis.command(own),
             Certificates(trouble) => return trouble.command(),
             Behind { node, why } => return why.command(node),
             _ => return None,

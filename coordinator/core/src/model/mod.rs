@@ -2,6 +2,7 @@
 
 mod cause;
 mod certificate;
+mod diagnosis;
 mod epoch;
 mod inputs;
 mod intent;
@@ -21,6 +22,7 @@ pub use certificate::{
     Certificate, CertificateKind, CertificateTrouble, PastRenewal, Renewal, RenewalMethod,
     RenewalRecord,
 };
+pub use diagnosis::{Diagnosis, Init, Witnesses};
 pub(crate) use epoch::DiskEpoch;
 pub use epoch::Epoch;
 pub use inputs::{Content, Inputs, SecretValue, SourceFile};
@@ -35,7 +37,7 @@ pub use records::{
 };
 pub use restoration::{Restoration, RestorationStage};
 pub use revision::Revision;
-pub use rollout::{Marks, Purpose, RolloutStage, RolloutStep, Running};
+pub use rollout::{Marks, Operation, Purpose, Request, RolloutStage, RolloutStep, Running};
 pub use snapshot::{Snapshot, SnapshotFile, SnapshotOccasion};
 pub use stamp::Stamp;
 pub use time::Time;

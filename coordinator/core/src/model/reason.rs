@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use muster_proto::{NodeName, PoolName};
 
-use super::CertificateTrouble;
+use super::{CertificateTrouble, Diagnosis};
 use crate::spec::Role;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -98,6 +98,14 @@ pub enum Reason {
 
     #[error("{0} changed on the node; `muster plan` shows that, and `muster apply` puts it right")]
     Drifted(String),
+
+    #[error("{0}")]
+    Diagnosed(Diagnosis),
+    #[error("{activity} cannot finish: {diagnosis}")]
+    TaskHindered {
+        activity: &'static str,
+        diagnosis: Diagnosis,
+    },
 
     // Plans and tasks.
     #[error(
@@ -314,6 +322,14 @@ pub enum Reason {
     #[error("it has been restarted, and is watched for a moment")]
     Settling,
 
+    // Maintenance.
+    #[error("it is in maintenance, and may be switched off; `muster node resume {0}` ends that")]
+    Maintenance(NodeName),
+    #[error(
+        "{0} is in maintenance, so the cluster cannot count on it; `muster node resume {0}` ends that"
+    )]
+    OtherInMaintenance(NodeName),
+
     // Snapshots.
     #[error(
         "the upgrade waits for a snapshot ({0}); to upgrade without one, take `snapshots` out of the spec"
@@ -341,7 +357,9 @@ pub enum Reason {
     Addon { name: String, detail: String },
     #[error("it cannot read its own Node ({0}); check that it reaches that cluster's servers")]
     NodeUnread(String),
-    #[error("Kubernetes has no Node of this name; if that lasts, restart its kubelet")]
+    #[error(
+        "Kubernetes has no Node of this name; if that lasts, restart its kubelet, which registers one"
+    )]
     NotRegistered,
     #[error(
         "Kubernetes says NotReady: {0}; a new cluster needs a network plugin, so list one under `addons`"

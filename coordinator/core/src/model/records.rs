@@ -7,8 +7,8 @@ use muster_proto::{Digest, Host, NodeName, PoolName};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterCa, Credential, Epoch, Inputs, Intent, Marks, RenewalRecord, Restoration, Revision,
-    RolloutStep, Running, Stamp, Time,
+    ClusterCa, Credential, Epoch, Inputs, Intent, Marks, RenewalRecord, Request, Restoration,
+    Revision, RolloutStep, Running, Stamp, Time,
 };
 use crate::spec::Spec;
 
@@ -237,6 +237,11 @@ pub struct NodeRecord {
     /// Its step in a rollout, a removal or a reset.
     #[serde(default)]
     pub turn: Option<RolloutStep>,
+    /// An operator has asked for this, and its step has not begun.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<Request>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_maintenance: bool,
     /// What muster last gave its Node, and so what it may take away.
     #[serde(default)]
     pub marks: Marks,

@@ -27,6 +27,27 @@ pub enum Purpose {
     Reset,
     /// It gets new certificates, and nothing that is held from it.
     Renew,
+    /// It undergoes what an operator has asked for, and gets nothing that is held from it.
+    Requested(Operation),
+}
+
+/// What an operator can ask of a running node.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Operation {
+    Reboot,
+    /// Its services are restarted.
+    Restart,
+    /// It is drained, and then stays in maintenance.
+    Drain,
+}
+
+/// An operation that waits for the node's turn.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Request {
+    pub operation: Operation,
+    pub evicts_pods: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +61,8 @@ pub enum RolloutStage {
     Released,
     /// Load balancers have dropped it, and its certificates are being renewed.
     Renewing,
+    /// Load balancers have dropped it, and it reboots or restarts its services on request.
+    Restarting,
     /// It has been restarted, is a backend again, and must stay healthy for a while.
     Settling,
     /// Its services are being stopped.

@@ -9,8 +9,8 @@ use super::records::node_record;
 use super::{Context, Declined, Notice, Planner, snapshots};
 use crate::model::{
     Adoption, Change, Cleanup, ClusterCa, ClusterHook, Credential, Epoch, Failure, Marks,
-    NodeRecord, PastRenewal, PendingRemoval, Reason, Restoration, RestorationStage, Revocation,
-    RevokedKey, RolloutStage, RolloutStep, Seen, Time,
+    NodeRecord, PastRenewal, PendingRemoval, Reason, Request, Restoration, RestorationStage,
+    Revocation, RevokedKey, RolloutStage, RolloutStep, Seen, Time,
 };
 
 pub(crate) enum Action {
@@ -82,6 +82,10 @@ pub(crate) enum Action {
     /// The node waits for its rollout step.
     Enqueue(NodeName),
     Dequeue(NodeName),
+    /// Notes or, with `None`, withdraws what an operator has asked of the node.
+    SetRequest(NodeName, Option<Request>),
+    BeginMaintenance(NodeName),
+    EndMaintenance(NodeName),
     /// An operator wants the node's certificates renewed.
     RequestRenewal(NodeName),
     WithdrawRenewal(NodeName),
@@ -193,6 +197,16 @@ impl Planner {
             Action::WithdrawConsent(name) => cx.operations.withdraw_consent(name),
             Action::Enqueue(name) => cx.operations.enqueue(name),
             Action::Dequeue(name) => cx.operations.dequeue(&name),
+            Action::SetRequest(name, request) => cx.operations.set_request(name, request),
+            Action::BeginMaintenance(name) => {
+                cx.operations.begin_maintenance(name);
+                cx.fleet.invalidate_infrastructure();
+            }
+            Action::EndMaintenance(name) => {
+                cx.operations.end_maintenance(name);
+                cx.fleet.invalidate_infrastructure();
+                cx.survey.note_activity(now);
+            }
             Action::RequestRenewal(name) => {
                 cx.fleet
                     .edit(&name, |record| record.renewal.requested = true);
@@ -292,6 +306,7 @@ impl Planner {
             turn: None,
             task: None,
             may_disrupt: false,
+            request: None,
             ..record
         };
         let pending = Some(Box::new(PendingRemoval {

@@ -26,17 +26,20 @@ pub(super) fn backends(cx: &Context) -> Backends {
 
 /// The members are backends, and so is a server that is founding or joining.
 fn is_backend(cx: &Context, server: EnrolledNode) -> bool {
-    let is_out_of_service = matches!(
-        cx.operations.stage_of(server.name),
-        Some(
-            RolloutStage::Drained
-                | RolloutStage::Released
-                | RolloutStage::Renewing
-                | RolloutStage::Leaving
-        )
-    );
-    let serves =
-        |other: EnrolledNode| !cx.operations.has_step(other.name) && cx.has_cluster_data(other);
+    let is_out_of_service = cx.operations.is_in_maintenance(server.name)
+        || matches!(
+            cx.operations.stage_of(server.name),
+            Some(
+                RolloutStage::Drained
+                    | RolloutStage::Released
+                    | RolloutStage::Renewing
+                    | RolloutStage::Restarting
+                    | RolloutStage::Leaving
+            )
+        );
+    let serves = |other: EnrolledNode| {
+        !cx.operations.is_out_of_service(other.name) && cx.has_cluster_data(other)
+    };
     if is_out_of_service && cx.with_role(Role::ControlPlane).any(serves) {
         return false;
     }

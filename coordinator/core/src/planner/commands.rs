@@ -14,11 +14,11 @@ use super::jobs::{self, Owner};
 use super::membership::cleanups::Cleanups;
 use super::operations::consent;
 use super::operations::removal::{self, Confirmation};
-use super::operations::renewal;
 use super::operations::steps::Drain;
 use super::operations::unreachable::{self, Certainty};
-use super::{Declined, Planner, Random};
-use crate::model::{Revision, Revocation, Time};
+use super::operations::{renewal, requests};
+use super::{Declined, Planner, Random, Selection};
+use crate::model::{Request, Revision, Revocation, Time};
 
 /// What a command does, and what the operator is told.
 pub(crate) struct Answer {
@@ -136,6 +136,28 @@ impl Planner {
         Ok(format!(
             "whatever has failed on {name} is tried again, and its files are put right"
         ))
+    }
+
+    /// Has nodes rebooted, restarted or drained, each in its turn.
+    pub fn request(
+        &mut self,
+        selection: &Selection,
+        request: Request,
+        now: Time,
+    ) -> Result<String, Declined> {
+        let answer = requests::commands::request(&self.context, selection, request)?;
+        Ok(self.carry_out(answer, now))
+    }
+
+    /// Ends the maintenance of nodes.
+    pub fn resume(&mut self, selection: &Selection, now: Time) -> Result<String, Declined> {
+        let answer = requests::commands::resume(&self.context, selection)?;
+        Ok(self.carry_out(answer, now))
+    }
+
+    pub fn cancel_rollout(&mut self, now: Time) -> String {
+        let answer = requests::commands::cancel(&self.context, now);
+        self.carry_out(answer, now)
     }
 
     /// Has the certificates of these nodes renewed, or those of all if there are no `names`.

@@ -49,6 +49,12 @@ impl Config {
         self.applied.generation
     }
 
+    /// The spec's secrets and the join passwords.
+    pub fn lasting_secrets(&self) -> impl Iterator<Item = &muster_proto::Secret> {
+        let of_spec = self.inputs().secrets.values().map(|value| &value.0);
+        of_spec.chain([&self.secrets().server_token, &self.secrets().agent_token])
+    }
+
     pub fn secrets(&self) -> &JoinSecrets {
         &self.secrets
     }

@@ -8,7 +8,8 @@ use muster_proto::{Digest, NodeName};
 use super::addons::Addons;
 use super::admission::Admissions;
 use super::config::Config;
-use super::fleet::{Fleet, Node};
+use super::diagnosis::Examinations;
+use super::fleet::{Fleet, Node, REBOOT_PATIENCE};
 use super::formation::Formation;
 use super::hooks::ClusterHooks;
 use super::jobs::Jobs;
@@ -49,6 +50,7 @@ pub(crate) struct Context {
     pub addons: Addons,
     pub hooks: ClusterHooks,
     pub snapshots: Snapshots,
+    pub examinations: Examinations,
     /// When this planner was made.
     pub started: Time,
 }
@@ -66,6 +68,21 @@ impl Deref for EnrolledNode<'_> {
 
     fn deref(&self) -> &Node {
         self.state
+    }
+}
+
+impl EnrolledNode<'_> {
+    /// How long the machine may be away before it is taken to be missing.
+    pub fn patience(&self) -> Duration {
+        REBOOT_PATIENCE.max(self.pool.rollout.time_limit())
+    }
+
+    /// The step for which the machine is away, until that has taken too long.
+    pub fn reboot_under_way(&self, now: Time) -> Option<&String> {
+        if self.is_connected() || self.has_been_offline(self.patience(), now) {
+            return None;
+        }
+        self.reboots_for.as_ref()
     }
 }
 

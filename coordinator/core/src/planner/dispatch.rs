@@ -33,7 +33,7 @@ impl Planner {
             let is_blocked = waits_for_cluster(&standing);
             let actions = match standing {
                 Standing::Due(next) => make_move(cx, node, next, &mut requests, now, random),
-                _ if has_reached_goal(&standing) => {
+                _ if has_reached_goal(&standing) && !cx.operations.is_in_maintenance(&name) => {
                     hooks::note_ready(cx, node).into_iter().collect()
                 }
                 Standing::Ready | Standing::Halted(_) => Vec::new(),
@@ -93,7 +93,7 @@ fn make_move(
             actions = jobs::node::start(node, Intent::Found(credential), now, random);
         }
         Move::Run(intent) => actions = jobs::node::start(node, intent, now, random),
-        Move::Advance(advance) => actions.extend(steps::advance(cx, &name, advance, now, random)),
+        Move::Advance(advance) => actions = steps::advance(cx, &name, advance, now, random),
         Move::FinishRemoval => actions = removal::finish(cx, node),
         Move::CleanUp(dead) => {
             if dead != name {

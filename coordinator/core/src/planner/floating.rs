@@ -45,7 +45,7 @@ pub(super) fn survey(cx: &Context) -> Floating {
         let passes_api_on = node.observed().serves_api || !cx.spec().starts_kubernetes();
         if passes_api_on
             && node.observed().keepalived == Check::Passed
-            && !cx.operations.has_step(node.name)
+            && !cx.operations.is_out_of_service(node.name)
         {
             view.serving.insert(node.name.clone());
         }

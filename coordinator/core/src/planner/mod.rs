@@ -13,6 +13,7 @@ mod balancer;
 mod commands;
 mod config;
 pub(crate) mod context;
+pub(crate) mod diagnosis;
 mod dispatch;
 pub(crate) mod disruption;
 mod events;
@@ -44,6 +45,7 @@ use muster_proto::{Digest, NodeName, Secret};
 pub use admission::{Admission, Application, Refusal};
 pub(crate) use context::Context;
 pub use events::AttachError;
+pub use operations::requests::commands::Selection;
 pub use restoration::{RestorePreview, RestoreSource};
 pub use standing::activity::Transition;
 
@@ -184,7 +186,7 @@ impl Planner {
 
             self.take_snapshots(now, random);
             self.dispatch(considered, now, random);
-            self.begin_rollout_steps(now, random);
+            self.begin_steps(now, random);
             self.run(|cx, now| addons::decide(cx, now, random), now);
 
             self.collect_changes();
@@ -206,6 +208,12 @@ impl Planner {
         self.run(membership::stalled::remove_idle_learner, now);
         self.run(admission::adoption::decide, now);
         self.begin_renewals(now);
+        self.plan_examinations(now);
+    }
+
+    /// The time of the last tick, which is at most a second ago.
+    pub(crate) fn last_decided(&self) -> Time {
+        self.last_tick
     }
 
     pub(crate) fn context(&self) -> &Context {
@@ -220,12 +228,7 @@ impl Planner {
     /// The spec's secrets and the join passwords. An agent can mask one only after a plan has held
     /// it, so the coordinator masks these itself.
     pub fn lasting_secrets(&self) -> impl Iterator<Item = &Secret> {
-        let config = &self.context.config;
-        let of_spec = config.inputs().secrets.values().map(|value| &value.0);
-        of_spec.chain([
-            &config.secrets().server_token,
-            &config.secrets().agent_token,
-        ])
+        self.context.config.lasting_secrets()
     }
 
     /// Whether this key is an enrolled node's.

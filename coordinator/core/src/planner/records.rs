@@ -5,6 +5,7 @@ use muster_proto::NodeName;
 use super::addons::Addons;
 use super::admission::Admissions;
 use super::config::Config;
+use super::diagnosis::Examinations;
 use super::fleet::{Enrolment, Fleet, Node};
 use super::formation::Formation;
 use super::hooks::ClusterHooks;
@@ -45,6 +46,7 @@ impl Planner {
             addons: Addons::load(&cluster),
             hooks: ClusterHooks::load(&cluster),
             snapshots: Snapshots::default(),
+            examinations: Examinations::default(),
             started: now,
         };
         let mut planner = Self {
@@ -77,6 +79,8 @@ impl Planner {
             running,
             may_disrupt,
             turn: step,
+            request,
+            in_maintenance,
             marks,
             renewal,
             retried,
@@ -97,6 +101,7 @@ impl Planner {
                 .load_job(Owner::Drain(name.clone()), Job::drain(id.clone()));
         }
         cx.operations.load_node(&name, step, may_disrupt);
+        cx.operations.load_requests(&name, request, in_maintenance);
         let enrolment = Enrolment {
             key,
             pool,
@@ -189,6 +194,8 @@ pub(super) fn node_record(cx: &Context, name: &NodeName) -> Option<NodeRecord> {
         running,
         may_disrupt: cx.operations.has_consent(name),
         turn: cx.operations.step_of(name).cloned(),
+        request: cx.operations.request_of(name),
+        in_maintenance: cx.operations.is_in_maintenance(name),
         marks,
         renewal,
         retried,

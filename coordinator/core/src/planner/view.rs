@@ -213,7 +213,7 @@ fn choose_observer(cx: &Context, now: Time) -> Option<NodeName> {
     let mut able: Vec<_> = cx.with_role(Role::ControlPlane).filter(serves).collect();
 
     // One that is about to be stopped hands over first.
-    let stays = |node: &EnrolledNode| !cx.operations.has_step(node.name);
+    let stays = |node: &EnrolledNode| !cx.operations.is_out_of_service(node.name);
     if able.iter().any(stays) {
         able.retain(stays);
     }

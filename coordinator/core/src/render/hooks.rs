@@ -12,7 +12,7 @@ use crate::spec::{Hook, When};
 
 const HOOK_DIR: &str = "/var/lib/muster-agent/hooks";
 /// The code that AWS Systems Manager uses for the same request, and no common program for an error.
-const REBOOT_EXIT_CODE: u32 = 194;
+pub(crate) const REBOOT_EXIT_CODE: u32 = 194;
 
 pub struct Script<'a> {
     /// `HOOK`, or `HOOK/FILE` for a folder's.

@@ -1,10 +1,12 @@
 //! How disruptive changes go through a pool.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, time::Duration};
 
 use muster_proto::serde_as_string;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::Span;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -19,6 +21,16 @@ pub struct Rollout {
     pub drain: bool,
     /// No further node is disturbed. Harmless changes still arrive.
     pub paused: bool,
+    /// How long a node may take to be healthy again after a restart or a reboot. Default: 10m.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub timeout: Option<Span>,
+}
+
+impl Rollout {
+    pub(crate) fn time_limit(&self) -> Duration {
+        Duration::from_secs(self.timeout.unwrap_or_default().seconds.into())
+    }
 }
 
 impl Default for Rollout {
@@ -28,6 +40,7 @@ impl Default for Rollout {
             ignore_down: false,
             drain: true,
             paused: false,
+            timeout: None,
         }
     }
 }

@@ -26,6 +26,7 @@ enum Service {
     Renewal,
     ClusterHook,
     Restore,
+    Endpoint,
 }
 
 /// One wait: for a node, or for a service that waits for that node.
@@ -57,6 +58,7 @@ impl fmt::Display for Service {
             Self::Renewal => "the renewal of its certificates",
             Self::ClusterHook => "a cluster hook",
             Self::Restore => "the cluster's return",
+            Self::Endpoint => "the endpoint",
         })
     }
 }
@@ -174,6 +176,13 @@ fn awaited(cx: &Context, node: EnrolledNode, reason: &Reason, now: Time) -> Opti
         | Reason::FounderSilent(node)
         | Reason::ApiDown { node, .. }
         | Reason::NotObserved { node, .. } => through(Service::Api, node.clone()),
+        Reason::Diagnosed(diagnosis) | Reason::TaskHindered { diagnosis, .. }
+            if diagnosis.lies_with_endpoint() =>
+        {
+            let mut balancers = cx.with_role(Role::LoadBalancer);
+            let down = balancers.find(|balancer| !balancer.observed().serves_api)?;
+            through(Service::Endpoint, down.name.clone())
+        }
         Reason::BeingRestoredOn(node) => through(Service::Restore, node.clone()),
         Reason::NoServers => through(Service::Api, lost_member(Role::ControlPlane)?),
         Reason::TooFewToFound { .. } => {

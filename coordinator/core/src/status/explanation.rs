@@ -6,8 +6,8 @@ use muster_proto::v1::{Explanation, LogOptions};
 use super::chain::Chain;
 use super::rows;
 use crate::model::Time;
-use crate::planner::Planner;
 use crate::planner::assignment::target;
+use crate::planner::{Planner, diagnosis};
 use crate::spec::Role;
 
 /// The kinds of step that have output of their own. A step's name begins with its kind.
@@ -66,6 +66,10 @@ impl Planner {
     pub fn log_options_of(&self, name: &NodeName) -> Option<LogOptions> {
         let cx = self.context();
         let node = cx.node(name).filter(|node| node.pool.is_in_cluster())?;
-        cx.config.distro().log_options(target::place(cx, node))
+        let mut options = cx.config.distro().log_options(target::place(cx, node));
+        if let Some(log) = diagnosis::failing_pod_log(cx, node, self.last_decided()) {
+            options.get_or_insert_default().files.push(log.to_owned());
+        }
+        options
     }
 }

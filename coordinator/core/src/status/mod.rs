@@ -7,6 +7,7 @@ mod explanation;
 mod overview;
 mod preview;
 mod problems;
+mod rollout;
 mod rows;
 mod snapshots;
 mod verdict;
@@ -44,6 +45,7 @@ impl Planner {
         let verdict = verdict::decide(cx, request, &pools, &rows);
         Status {
             cluster: Some(cluster_status(cx, verdict, now)),
+            rollout: rollout::of(cx, &pools, &rows),
             pools,
             nodes: rows.into_iter().map(|row| row.status).collect(),
             problems,

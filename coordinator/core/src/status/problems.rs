@@ -71,6 +71,7 @@ fn cause_of(row: &Row) -> Option<Cause> {
 fn has_problem(row: &Row) -> bool {
     match cause_of(row) {
         None | Some(Cause::NotStarted) => !row.status.done && !row.status.changing,
+        Some(Cause::Maintenance) => false,
         Some(Cause::Working) => row.status.phase() == Phase::Waiting,
         Some(_) => true,
     }

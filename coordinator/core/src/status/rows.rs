@@ -53,8 +53,12 @@ pub(super) fn of_node<'a>(cx: &Context, node: EnrolledNode<'a>, now: Time) -> Ro
         .activity
         .as_ref()
         .filter(|(noted, _)| *noted == activity);
-    let is_queued = is_queued(cx, node, now) || renewal::is_awaited(cx, node, now);
-    let is_cordoned = node.is_connected() && cx.node_list.cordon_of(node.name) == Cordon::Musters;
+    let has_request = node.is_connected() && cx.operations.request_of(node.name).is_some();
+    let is_queued = has_request || is_queued(cx, node, now) || renewal::is_awaited(cx, node, now);
+    let is_in_maintenance = matches!(condition.reason, Some(Reason::Maintenance(_)));
+    let is_cordoned = node.is_connected()
+        && !is_in_maintenance
+        && cx.node_list.cordon_of(node.name) == Cordon::Musters;
     let version = node
         .record
         .running
@@ -68,7 +72,7 @@ pub(super) fn of_node<'a>(cx: &Context, node: EnrolledNode<'a>, now: Time) -> Ro
         pool: node.record.pool.to_string(),
         address: node.address_text(),
         online: node.is_connected(),
-        done: condition.phase == standing::goal(cx, node.pool) && !is_queued,
+        done: (condition.phase == standing::goal(cx, node.pool) || is_in_maintenance) && !is_queued,
         changing: cx.operations.has_step(node.name) || is_queued || is_cordoned,
         version: version.unwrap_or_default(),
         machine_ids: node.record.machine_ids.clone(),

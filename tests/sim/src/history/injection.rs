@@ -1,5 +1,7 @@
 //! Makes each fault happen, where it can.
 
+use muster_core::model::Operation;
+use muster_core::planner::Selection;
 use muster_core::spec::{Renew, Spec, Version};
 
 use super::History;
@@ -39,6 +41,8 @@ impl History {
             }
             Fault::FollowUpDeparture => has_coordinator && self.departure.is_some(),
             Fault::ToggleSnapshotFailure => role == Role::Server,
+            // A start of HAProxy that follows no new config is not modelled.
+            Fault::RestartNode => has_coordinator && role != Role::LoadBalancer,
             Fault::RestoreCluster | Fault::DestroyServers => {
                 has_coordinator && self.departure.is_none()
             }
@@ -52,6 +56,8 @@ impl History {
             | Fault::ChangeSettings
             | Fault::Upgrade
             | Fault::RenewCertificates
+            | Fault::RebootNode
+            | Fault::ToggleMaintenance
             | Fault::ToggleAutomaticRenewal
             | Fault::Consent => has_coordinator,
             _ => true,
@@ -81,6 +87,26 @@ impl History {
                 others_are_settled || is_unfounded
             }
         }
+    }
+
+    fn request(&mut self, operation: Operation, index: usize) {
+        let name = self.sim.world.machines[index].enrolled_as.clone();
+        let is_in_maintenance = self
+            .sim
+            .store
+            .nodes
+            .get(&name)
+            .is_some_and(|it| it.in_maintenance);
+        let selection = Selection::Nodes([name].into());
+        let answer = if operation == Operation::Drain && is_in_maintenance {
+            self.sim.resume(&selection)
+        } else {
+            self.sim.request(operation, &selection)
+        };
+        self.note(&format!(
+            "  {}",
+            answer.unwrap_or_else(|declined| declined.to_string())
+        ));
     }
 
     fn carry_out(&mut self, fault: Fault, index: usize) {
@@ -135,6 +161,9 @@ impl History {
             Fault::ChangeSettings => self.change_settings(),
             Fault::Upgrade => self.upgrade(),
             Fault::Consent => sim.consent(),
+            Fault::RebootNode => self.request(Operation::Reboot, index),
+            Fault::RestartNode => self.request(Operation::Restart, index),
+            Fault::ToggleMaintenance => self.request(Operation::Drain, index),
             Fault::RenewCertificates => {
                 if let Err(declined) =
                     sim.operate(|planner, _, now| planner.renew_certificates(&[], now))
@@ -265,6 +294,9 @@ fn strikes_a_machine(fault: Fault) -> bool {
             | Fault::DeleteFiles
             | Fault::RemoveNode
             | Fault::ResetNode
+            | Fault::RebootNode
+            | Fault::RestartNode
+            | Fault::ToggleMaintenance
             | Fault::ToggleSnapshotFailure
             | Fault::LoseQuorum
     )

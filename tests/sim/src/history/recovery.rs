@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use muster_core::planner::Selection;
 use muster_proto::NodeName;
 use muster_proto::v1::Phase;
 
@@ -28,6 +29,9 @@ impl History {
         }
         // This puts back the files that were deleted.
         self.sim.apply().unwrap();
+
+        let enrolled = Selection::Nodes(self.sim.store.nodes.keys().cloned().collect());
+        let _nobody_is_enrolled = self.sim.resume(&enrolled);
 
         let mut retried = BTreeSet::new();
         for _ in 0..MOST_VISITS {

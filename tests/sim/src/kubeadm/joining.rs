@@ -79,6 +79,10 @@ pub fn init(world: &mut World, index: usize, path: &str, tick: Tick) -> StepStat
 /// Each tick does the first phase that is still to be done.
 pub fn join(world: &mut World, index: usize, path: &str, tick: Tick) -> StepState {
     let machine = &world.machines[index];
+    // kubeadm waits for minutes for a kubelet that does not work.
+    if !machine.faults.is_empty() {
+        return StepState::Busy;
+    }
     let config = read_config(machine, path);
     let discovery = config["discovery"]["file"]["kubeConfigPath"]
         .as_str()

@@ -18,7 +18,10 @@ use muster_proto::v1::{Impact, Interruption, Probe, Step};
 use muster_proto::{Digest, NodeName};
 
 use super::api::{self, Api};
-use super::{CertificateFile, Distro, Lifecycle, NODES_PROBE, Place, Target, Watch, unmarked};
+use super::{
+    CertificateFile, Distro, Lifecycle, NODES_PROBE, Place, Programs, Target, Watch, services,
+    unmarked,
+};
 use crate::model::{EtcdMember, Intent, KubeNode, Membership, Probes, Reason, TaskRecord};
 use crate::render::haproxy::{self, Listener};
 use crate::render::step::{self, StepExt};
@@ -65,6 +68,23 @@ impl Distro for Kubeadm {
 
     fn services(&self, _: &Pool) -> Vec<&'static str> {
         vec!["kubelet", "containerd"]
+    }
+
+    fn programs(&self, place: Place) -> Programs {
+        let (services, images) = match needs::runtime(place) {
+            Runtime::Containerd => (vec!["containerd", "kubelet"], Some("/var/lib/containerd")),
+            Runtime::Crio => (vec!["crio", "kubelet"], Some("/var/lib/containers")),
+            Runtime::Other => (vec!["kubelet"], None),
+        };
+        let folders = ["/var/lib/kubelet", "/var/lib/etcd"]
+            .into_iter()
+            .chain(images);
+        Programs {
+            services,
+            folders: folders.map(str::to_owned).collect(),
+            static_pods: services::control_plane_pods(place),
+            ..Programs::default()
+        }
     }
 
     fn listeners(&self) -> &'static [Listener] {

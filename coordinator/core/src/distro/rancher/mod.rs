@@ -26,7 +26,9 @@ use muster_proto::v1::{Interruption, LogOptions, Probe, Step};
 use muster_proto::{Digest, NodeName};
 
 use super::api::{self, Api};
-use super::{CertificateFile, Distro, Lifecycle, NODES_PROBE, Place, Target, Watch};
+use super::{
+    CertificateFile, Distro, Lifecycle, NODES_PROBE, Place, Programs, Target, Watch, services,
+};
 use crate::model::{
     EtcdMember, Inputs, Intent, JoinSecrets, KubeNode, Kubelet, Membership, Probes, Reason,
     Snapshot, TaskRecord,
@@ -137,6 +139,23 @@ impl Distro for Rancher {
 
     fn services(&self, pool: &Pool) -> Vec<&'static str> {
         vec![self.service(pool)]
+    }
+
+    fn programs(&self, place: Place) -> Programs {
+        let data = self.data(place);
+        let first_range = place.spec.kubernetes.service_cidrs.first();
+        let mut programs = Programs {
+            services: vec![self.service(place.pool)],
+            folders: vec![data, "/var/lib/kubelet".to_owned()],
+            is_on_ipv6: first_range.is_some_and(|range| range.addr().is_ipv6()),
+            ..Programs::default()
+        };
+        // k3s has the control plane and the kubelet in its one process.
+        if *self == Self::Rke2 {
+            programs.static_pods = services::control_plane_pods(place);
+            programs.kubelet_log = observe::log_options(*self, place).files.pop();
+        }
+        programs
     }
 
     fn listeners(&self) -> &'static [Listener] {

@@ -13,7 +13,8 @@ use crate::distro::{pod_network, prepare};
 use crate::model::{Membership, Reason, Revision, RolloutStage};
 use crate::planner::admission::{adoption, revocations};
 use crate::planner::context::{Context, EnrolledNode};
-use crate::planner::{balancer, floating, hardware, local_balancer, restoration};
+use crate::planner::operations::requests;
+use crate::planner::{balancer, diagnosis, floating, hardware, local_balancer, restoration};
 use crate::render::templates::Scope;
 use crate::render::{fabric, haproxy, keepalived, step};
 use crate::spec::Role;
@@ -86,6 +87,9 @@ pub(super) fn make(
         obstacle: address.clone().err(),
         ..Draft::default()
     };
+    // A step that fails must not keep a node from the reboot that may mend it.
+    let requested = requests::step::plan_steps(cx, node);
+    draft.steps.extend(requested.first);
     if revision > Revision::FIRST {
         draft.steps.push(corrections::revision_step(revision));
     }
@@ -115,12 +119,14 @@ pub(super) fn make(
         add_distro(&mut draft, cx, node, &scope, report, address);
     }
     draft.probes.extend(probes::of_own_api(cx, node));
+    draft.probes.extend(diagnosis::probes::of(cx, node));
 
     if !host_is_whole {
         draft.steps.truncate(host_steps);
     } else if draft.obstacle.is_none() {
         draft.add_in_order(host.after_kubernetes);
     }
+    draft.steps.extend(requested.last);
     if draft.steps.iter().all(corrections::is_revision_step) {
         draft.steps.clear();
     }

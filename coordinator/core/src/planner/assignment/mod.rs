@@ -21,7 +21,7 @@ pub(crate) use holding::is_running;
 
 use super::context::{Context, EnrolledNode};
 use super::fleet::Planned;
-use super::operations::versions;
+use super::operations::{requests, versions};
 use super::{jobs, local_balancer};
 use crate::distro::checks::Findings;
 use crate::model::{Reason, RolloutStage};
@@ -39,7 +39,11 @@ pub(super) fn build(
 ) -> Option<(Assignment, Planned)> {
     let mut draft = draft::make(cx, node, address, corrections::revision_of(cx, node))?;
     let journal = &node.report()?.journal;
-    let rebooting = names_with_impact(&draft.steps, Impact::Reboot);
+    let rebooting = if requests::step::is_rebooting(cx, node) {
+        vec![requests::step::REBOOT_CAUSE.to_owned()]
+    } else {
+        names_with_impact(&draft.steps, Impact::Reboot)
+    };
     let rewritten = drift::rewritten_by_distro(cx.spec(), &draft.steps);
 
     let is_released = cx.jobs.of_node(node.name).is_none()

@@ -30,6 +30,9 @@ fn is_down(cx: &Context, node: EnrolledNode, now: Time) -> bool {
     if cx.operations.has_step(node.name) {
         return false;
     }
+    if cx.operations.is_in_maintenance(node.name) {
+        return true;
+    }
     if !node.pool.is_in_cluster() {
         return !node.is_connected();
     }
@@ -62,11 +65,7 @@ pub(crate) fn max_unavailable(cx: &Context, pool: &PoolName) -> u32 {
 /// Whether the pool can do without this node too.
 pub(super) fn check(cx: &Context, node: EnrolledNode) -> Result<(), Reason> {
     let pool = &node.record.pool;
-    let in_steps: Vec<_> = cx
-        .disrupted()
-        .filter(|other| other.record.pool == *pool)
-        .map(|other| other.name)
-        .collect();
+    let in_steps = nodes_in_steps(cx, pool);
     let down: Vec<_> = cx
         .operations
         .down_in(pool)
@@ -79,6 +78,18 @@ pub(super) fn check(cx: &Context, node: EnrolledNode) -> Result<(), Reason> {
         &in_steps,
         &down,
     )
+}
+
+/// The same, but nodes that are down do not count.
+pub(super) fn check_steps(cx: &Context, node: EnrolledNode) -> Result<(), Reason> {
+    let pool = &node.record.pool;
+    let limit = max_unavailable(cx, pool) as usize;
+    check_limit(node.name, limit, &nodes_in_steps(cx, pool), &[])
+}
+
+fn nodes_in_steps<'a>(cx: &'a Context, pool: &PoolName) -> Vec<&'a NodeName> {
+    let of_pool = cx.disrupted().filter(|other| other.record.pool == *pool);
+    of_pool.map(|other| other.name).collect()
 }
 
 fn check_limit(

@@ -14,7 +14,7 @@ use super::operations::{rollout, versions};
 use super::restoration;
 use super::snapshots::needs;
 use super::standing::{self, Standing};
-use crate::model::{Reason, Time};
+use crate::model::{Operation, Reason, Time};
 use crate::spec::Role;
 
 #[derive(Clone, Copy)]
@@ -27,6 +27,8 @@ pub(crate) enum Disruption {
     Restart,
     /// The programs that use the node's certificates are restarted with new ones. Its pods stay.
     Renew,
+    /// The node is drained for what an operator has asked of it.
+    Requested(Operation),
     /// The node leaves the cluster, for a removal or a reset.
     Leave,
 }
@@ -43,6 +45,7 @@ pub(crate) fn check(
         Disruption::ReleaseChanges => check_release(cx, node, now),
         Disruption::Restart => check_restart(cx, node, now),
         Disruption::Renew => renewal::check(cx, node, now),
+        Disruption::Requested(operation) => check_request(cx, node, operation, now),
         Disruption::Leave => check_leave(cx, node, now),
     }
 }
@@ -67,11 +70,61 @@ fn check_begin(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reason
 
     versions::check_may_get_spec(cx, node)?;
     if node.pool.is_server() {
+        check_no_other_server_in_maintenance(cx, node)?;
         etcd::check_restart(cx, node, now)?;
         needs::check_upgrade(cx, node, now)?;
     }
     balancers::check_change(cx, node)?;
     budget::check(cx, node)
+}
+
+/// The limits are a rollout's. A node that is being drained for maintenance may well be one of
+/// several that are down, and a failure elsewhere is no reason to keep it at work.
+fn check_request(
+    cx: &Context,
+    node: EnrolledNode,
+    operation: Operation,
+    now: Time,
+) -> Result<(), Reason> {
+    if operation != Operation::Drain {
+        if node.pool.rollout.paused {
+            return Err(Reason::Paused(node.record.pool.clone()));
+        }
+        check_nobody_has_failed(cx, now)?;
+    }
+    let mut others = cx.infrastructure().filter(|other| other.name != node.name);
+    if let Some(ahead) = others.find(|other| cx.operations.has_step(other.name)) {
+        return Err(Reason::AfterTurnOf(ahead.name.clone()));
+    }
+    check_servers_can_spare(cx, node, now)?;
+    balancers::check_change(cx, node)?;
+    if operation == Operation::Drain && !node.pool.is_infrastructure() {
+        budget::check_steps(cx, node)
+    } else {
+        budget::check(cx, node)
+    }
+}
+
+/// Whether the other servers keep the cluster going without this node. One that is in maintenance
+/// may be switched off at any moment, however healthy it is now.
+pub(crate) fn check_servers_can_spare(
+    cx: &Context,
+    node: EnrolledNode,
+    now: Time,
+) -> Result<(), Reason> {
+    if !node.pool.is_server() || !cx.has_cluster_data(node) || cx.lifecycle().is_none() {
+        return Ok(());
+    }
+    check_no_other_server_in_maintenance(cx, node)?;
+    etcd::check_restart(cx, node, now)
+}
+
+fn check_no_other_server_in_maintenance(cx: &Context, node: EnrolledNode) -> Result<(), Reason> {
+    let mut others = cx.servers().filter(|other| other.name != node.name);
+    match others.find(|other| cx.operations.is_in_maintenance(other.name)) {
+        Some(other) => Err(Reason::OtherInMaintenance(other.name.clone())),
+        None => Ok(()),
+    }
 }
 
 fn check_release(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reason> {
@@ -120,6 +173,7 @@ fn check_leave(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reason
     if node.record.address.map(Host::Ip) == cx.view().endpoint {
         return Err(Reason::IsEndpoint);
     }
+    check_no_other_server_in_maintenance(cx, node)?;
     if let Some(busy) = others().find(|other| cx.operations.has_step(other.name)) {
         return Err(Reason::AnotherServerFirst(busy.name.clone()));
     }
@@ -129,17 +183,16 @@ fn check_leave(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reason
     Ok(())
 }
 
-/// The first failure halts the rollout. Only a node that has been given its changes can fail by them.
+/// The first failure halts the rollout.
 fn check_nobody_has_failed(cx: &Context, now: Time) -> Result<(), Reason> {
-    for node in cx
-        .disrupted()
-        .filter(|node| cx.operations.is_changing(node.name))
-    {
-        if let Standing::Halted(halt) = standing::of(cx, node, now)
-            && halt.phase == Phase::Failed
-        {
-            return Err(Reason::RolloutHalted(node.name.clone()));
-        }
+    match cx.disrupted().find(|node| has_failed(cx, *node, now)) {
+        Some(node) => Err(Reason::RolloutHalted(node.name.clone())),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+/// Only a node that has been given its changes, or restarted, can fail by its step.
+pub(crate) fn has_failed(cx: &Context, node: EnrolledNode, now: Time) -> bool {
+    cx.operations.is_changing(node.name)
+        && matches!(standing::of(cx, node, now), Standing::Halted(halt) if halt.phase == Phase::Failed)
 }

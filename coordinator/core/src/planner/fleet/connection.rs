@@ -11,6 +11,7 @@ use crate::distro::{ETCD_PROBE, NODES_PROBE};
 use crate::model::Reason;
 use crate::planner::local_balancer::Following;
 use crate::planner::observed::Observed;
+use crate::planner::observed::symptoms::CLOCK_PROBE;
 
 const MAX_VERSION_CHARS: usize = 64;
 
@@ -97,9 +98,10 @@ impl Connection {
             probes,
         } = new;
         let is_unchanged = |step: &String| journal.get(step) == last.journal.get(step);
-        // The lists of etcd's members and of the Nodes differ with every sample.
-        let is_steady =
-            |(name, _): &(&String, _)| ![ETCD_PROBE, NODES_PROBE].contains(&name.as_str());
+        // The lists of etcd's members and of the Nodes, and the time, differ with every sample.
+        let is_steady = |(name, _): &(&String, _)| {
+            ![ETCD_PROBE, NODES_PROBE, CLOCK_PROBE].contains(&name.as_str())
+        };
         *facts == last.facts
             && *tasks == last.tasks
             && journal.keys().eq(last.journal.keys())

@@ -157,6 +157,11 @@ impl Node {
             .unwrap_or(Membership::Unknown)
     }
 
+    /// Whether it has said on this connection what is on its disk, or that it cannot tell.
+    pub fn has_read_its_disk(&self) -> bool {
+        self.report().is_some() && self.observed().membership != Ok(Membership::Unknown)
+    }
+
     /// Whether the node is a member of any cluster, which need not be this one.
     pub fn has_joined(&self) -> bool {
         matches!(self.membership(), Membership::Member { .. })
@@ -174,6 +179,13 @@ impl Node {
         !self.is_connected() && now.since(self.offline_since) >= span
     }
 
+    /// Whether its plan has come to a reboot, which may have failed.
+    pub fn is_at_reboot(&self) -> bool {
+        let plan = self.report().and_then(|report| report.plan.as_ref());
+        plan.and_then(|plan| plan.progress.as_ref())
+            .is_some_and(|it| it.step == REBOOT_STEP)
+    }
+
     /// The step for which the agent has just said that it reboots the machine.
     pub(super) fn announced_reboot(&self) -> Option<String> {
         let progress = self.report()?.plan.as_ref()?.progress.as_ref()?;
@@ -184,14 +196,6 @@ impl Node {
             [only] => only.clone(),
             _ => "a step of its plan".to_owned(),
         })
-    }
-
-    /// The step for which the machine is away, until that has taken too long.
-    pub fn reboot_under_way(&self, now: Time) -> Option<&String> {
-        if self.is_connected() || self.has_been_offline(REBOOT_PATIENCE, now) {
-            return None;
-        }
-        self.reboots_for.as_ref()
     }
 
     /// The tasks that the agent is running, with their ids. Some may be from a store that was lost.

@@ -217,6 +217,14 @@ impl Jobs {
         self.get(&Owner::Node(name.clone()))
     }
 
+    /// When the node's own job began.
+    pub fn issued_to(&self, name: &NodeName) -> Option<Time> {
+        match self.of_node(name)?.work {
+            Work::Intent { issued, .. } => Some(issued),
+            _ => None,
+        }
+    }
+
     pub fn intent_of_node(&self, name: &NodeName) -> Option<&Intent> {
         self.of_node(name)?.intent()
     }

@@ -2,6 +2,7 @@
 
 pub(crate) mod health;
 mod node_list;
+pub(crate) mod symptoms;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use crate::render::haproxy::{self, Backends, History};
 use crate::render::keepalived::{self, Sharing};
 use crate::render::probe;
 use crate::spec::Pool;
+use symptoms::Symptoms;
 
 /// One node's latest report, in the planner's terms.
 #[derive(Clone)]
@@ -44,6 +46,12 @@ pub(crate) struct Observed {
     pub sharing: FileState<Box<Sharing>>,
     /// Whether a load balancer's keepalived runs.
     pub keepalived: Check,
+    /// `None` while none of its tests fails.
+    pub symptoms: Option<Arc<Symptoms>>,
+    /// By how many seconds its clock is ahead of the coordinator's. Only an unwell node is asked.
+    pub clock_offset: Option<i64>,
+    /// When this report came.
+    pub at: Time,
     /// Only a server's reports have this. Roles come from the pool, so a worker's word on etcd or
     /// on other nodes is never read.
     server: Option<Arc<OfServer>>,
@@ -127,6 +135,9 @@ impl Observed {
         certificates: None,
         sharing: FileState::Unknown,
         keepalived: Check::Unknown,
+        symptoms: None,
+        clock_offset: None,
+        at: Time(0),
         server: None,
     };
 
@@ -188,6 +199,13 @@ impl Parser<'_> {
                 None => Check::Unknown,
             },
             certificates,
+            symptoms: Symptoms::parse(probes, self.last.symptoms.as_deref(), now).map(Arc::new),
+            clock_offset: if self.is_new(probes, symptoms::CLOCK_PROBE) {
+                symptoms::clock_offset(probes, now)
+            } else {
+                self.last.clock_offset
+            },
+            at: now,
             server: self
                 .pool
                 .is_server()

@@ -1,4 +1,5 @@
-//! The stored operations that disrupt running nodes: the rollout, renewals, removals and resets.
+//! The stored operations that disrupt running nodes: the rollout, renewals, removals, resets, and
+//! the reboots, restarts and drains that operators ask for.
 //!
 //! An operation takes each of its nodes through a [`RolloutStep`], which `steps` advances. It asks
 //! `disruption` before a step begins and before each stage that costs the cluster something. The
@@ -7,6 +8,7 @@
 pub(super) mod consent;
 pub(crate) mod removal;
 pub(crate) mod renewal;
+pub(crate) mod requests;
 pub(crate) mod rollout;
 pub(super) mod steps;
 pub(super) mod unreachable;
@@ -17,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::{NodeName, PoolName};
 
 use super::disruption::budget::DownNodes;
-use crate::model::{Reason, RolloutStage, RolloutStep, Time};
+use crate::model::{Reason, Request, RolloutStage, RolloutStep, Time};
 
 #[derive(Clone, Default)]
 pub(crate) struct Operations {
@@ -26,7 +28,12 @@ pub(crate) struct Operations {
     /// Since when each node that has been restarted is healthy.
     healthy_since: BTreeMap<NodeName, Time>,
     rollout: Rollout,
-    /// The nodes whose step or consent has changed. Both are part of a node's record.
+    /// What operators have asked for, until its step begins.
+    requests: BTreeMap<NodeName, Request>,
+    /// Why no further worker of a pool may begin what was asked of it, as last decided.
+    request_waits: BTreeMap<PoolName, Reason>,
+    maintenance: BTreeSet<NodeName>,
+    /// The nodes whose step, consent, request or maintenance has changed. All are part of a node's record.
     changed: BTreeSet<NodeName>,
 }
 
@@ -55,6 +62,53 @@ impl Operations {
         }
     }
 
+    pub fn load_requests(
+        &mut self,
+        name: &NodeName,
+        request: Option<Request>,
+        in_maintenance: bool,
+    ) {
+        if let Some(request) = request {
+            self.requests.insert(name.clone(), request);
+        }
+        if in_maintenance {
+            self.maintenance.insert(name.clone());
+        }
+    }
+
+    pub fn request_of(&self, name: &NodeName) -> Option<Request> {
+        self.requests.get(name).copied()
+    }
+
+    pub fn is_in_maintenance(&self, name: &NodeName) -> bool {
+        self.maintenance.contains(name)
+    }
+
+    /// Whether the node is in a step or in maintenance, so that the cluster must not count on it.
+    pub fn is_out_of_service(&self, name: &NodeName) -> bool {
+        self.has_step(name) || self.is_in_maintenance(name)
+    }
+
+    pub fn set_request(&mut self, name: NodeName, request: Option<Request>) {
+        match request {
+            Some(request) => self.requests.insert(name.clone(), request),
+            None => self.requests.remove(&name),
+        };
+        self.changed.insert(name);
+        self.wake();
+    }
+
+    pub fn begin_maintenance(&mut self, name: NodeName) {
+        self.maintenance.insert(name.clone());
+        self.changed.insert(name);
+    }
+
+    pub fn end_maintenance(&mut self, name: NodeName) {
+        self.maintenance.remove(&name);
+        self.changed.insert(name);
+        self.wake();
+    }
+
     pub fn step_of(&self, name: &NodeName) -> Option<&RolloutStep> {
         self.steps.get(name)
     }
@@ -67,11 +121,11 @@ impl Operations {
         self.steps.contains_key(name)
     }
 
-    /// Whether the node has been given its changes, and has not yet shown that it works with them.
+    /// Whether the node has been given its changes or restarted, and has not yet shown that it works.
     pub fn is_changing(&self, name: &NodeName) -> bool {
         matches!(
             self.stage_of(name),
-            Some(RolloutStage::Released | RolloutStage::Settling)
+            Some(RolloutStage::Released | RolloutStage::Restarting | RolloutStage::Settling)
         )
     }
 
@@ -134,10 +188,12 @@ impl Operations {
         self.rollout.is_woken = true;
     }
 
-    /// A later machine of this name must not inherit the node's consent.
+    /// A later machine of this name must not inherit the node's consent, request or maintenance.
     pub fn forget_node(&mut self, name: &NodeName) {
         self.rollout.consented.remove(name);
         self.rollout.queue.remove(name);
+        self.requests.remove(name);
+        self.maintenance.remove(name);
     }
 
     pub fn take_changed(&mut self) -> BTreeSet<NodeName> {

@@ -297,7 +297,7 @@ pub(crate) fn call_off(
     let name = node.name;
     let step = cx.operations.step_of(name)?;
     let operation = match step.purpose {
-        Purpose::Change | Purpose::Renew => return None,
+        Purpose::Change | Purpose::Renew | Purpose::Requested(_) => return None,
         Purpose::Remove => "removal",
         Purpose::Reset => "reset",
     };
@@ -306,6 +306,7 @@ pub(crate) fn call_off(
         RolloutStage::Drained => node.pool.has(Role::Etcd) && may_have_left_etcd(cx, node, now),
         RolloutStage::Released
         | RolloutStage::Renewing
+        | RolloutStage::Restarting
         | RolloutStage::Settling
         | RolloutStage::Leaving => true,
     };

@@ -67,19 +67,25 @@ pub(crate) fn on_new_plan(cx: &Context, node: EnrolledNode) -> Vec<Action> {
 impl Planner {
     /// Begins every step that may begin now. Each one counts against the next, so they are decided
     /// and carried out one by one.
-    pub(in crate::planner) fn begin_rollout_steps(&mut self, now: Time, random: Random) {
+    pub(in crate::planner) fn begin_steps(&mut self, now: Time, random: Random) {
         let cx = &mut self.context;
         if !std::mem::take(&mut cx.operations.rollout.is_woken) {
             return;
         }
-        cx.operations.rollout.pool_waits.clear();
-        cx.operations.rollout.down = if cx.operations.rollout.queue.is_empty() {
+        let is_idle = cx.operations.rollout.queue.is_empty() && cx.operations.requests.is_empty();
+        cx.operations.rollout.down = if is_idle {
             budget::DownNodes::new()
         } else {
             budget::find_down_nodes(cx, now)
         };
+        // A request may be the cure of a node that holds up the rollout.
+        self.begin_requests(now, random);
+        self.begin_changes(now, random);
+    }
 
-        for name in waiting_in_order(cx) {
+    fn begin_changes(&mut self, now: Time, random: Random) {
+        self.context.operations.rollout.pool_waits.clear();
+        for name in waiting_in_order(&self.context) {
             let cx = &self.context;
             let Some(node) = cx.node(&name) else { continue };
             let pool = node.record.pool.clone();

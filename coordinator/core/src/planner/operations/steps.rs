@@ -6,7 +6,7 @@ use muster_proto::NodeName;
 use muster_proto::v1::progress::State;
 use muster_proto::v1::{Phase, Step};
 
-use super::renewal;
+use super::{renewal, requests};
 use crate::model::{Cordon, Failure, Intent, Purpose, Reason, RolloutStage, RolloutStep, Time};
 use crate::planner::actions::Action;
 use crate::planner::assignment::target;
@@ -22,10 +22,11 @@ use crate::spec::{Pool, Role};
 
 /// A restart can look like a success for a moment, as when a static pod is replaced a little later.
 const SETTLING_TIME: Duration = Duration::from_secs(10);
-/// A node that is not healthy this long after its restart has failed.
-const SETTLING_LIMIT: Duration = Duration::from_secs(10 * 60);
 /// A load balancer that is slow to drop a server does not hold it up for longer than this.
 const BALANCER_LIMIT: Duration = Duration::from_secs(30);
+
+/// What has failed when a node is not healthy in time.
+pub(super) const COMING_BACK: &str = "coming back after its restart";
 
 /// Whether a step begins by evicting the node's pods.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,6 +45,8 @@ pub(crate) enum Advance {
     /// The node is unhealthy again.
     StopSettling,
     Fail(Reason),
+    /// The step ends, and the node stays drained.
+    BeginMaintenance,
     End,
 }
 
@@ -88,6 +91,10 @@ pub(crate) fn next_move(
         RolloutStage::Settling if step.purpose == Purpose::Renew => {
             renewal::step::next_move(cx, node, step, now)
         }
+        RolloutStage::Settling if matches!(step.purpose, Purpose::Requested(_)) => {
+            requests::step::while_settling(cx, node, step, now)
+        }
+        RolloutStage::Restarting => requests::step::while_restarting(cx, node, step, now),
         RolloutStage::Released | RolloutStage::Settling => while_changing(cx, node, step, now),
         RolloutStage::Renewing => renewal::step::next_move(cx, node, step, now),
         RolloutStage::Leaving => while_leaving(cx, node, step, now),
@@ -102,7 +109,7 @@ fn is_called_off(cx: &Context, node: EnrolledNode, step: &RolloutStep) -> bool {
         .is_some_and(|it| it.sent.is_some() && it.obstacle.is_none());
     match step.purpose {
         Purpose::Change => !is_wanted || (is_plan_whole && !node.has_changes()),
-        Purpose::Remove | Purpose::Reset | Purpose::Renew => false,
+        Purpose::Remove | Purpose::Reset | Purpose::Renew | Purpose::Requested(_) => false,
     }
 }
 
@@ -141,6 +148,9 @@ fn once_drained(
             leave_etcd(cx, node, now)
         }
         Purpose::Renew => renewal::step::next_move(cx, node, step, now),
+        Purpose::Requested(operation) => {
+            requests::step::once_drained(cx, node, step, operation, now)
+        }
     }
 }
 
@@ -258,14 +268,19 @@ pub(super) fn while_settling(
         (None, Some(_)) => Err(Halt::new(Phase::Applying, Reason::Settling)),
         (Some(_), Some(_)) => Ok(Advance::StopSettling),
         (Some(halt), None) => {
-            let watched_since = step.since.max(cx.started).max(node.record.retried);
-            if now.since(watched_since) >= SETTLING_LIMIT {
+            if is_overdue(cx, node, step, now) {
                 Ok(Advance::Fail(halt.reason))
             } else {
                 Err(halt)
             }
         }
     }
+}
+
+/// Whether the node has been at its stage for longer than its pool's `rollout.timeout`.
+pub(super) fn is_overdue(cx: &Context, node: EnrolledNode, step: &RolloutStep, now: Time) -> bool {
+    let watched_since = step.since.max(cx.started).max(node.record.retried);
+    now.since(watched_since) >= node.pool.rollout.time_limit()
 }
 
 fn settling_time(pool: &Pool) -> Duration {
@@ -283,15 +298,18 @@ pub(crate) fn advance(
     advance: Advance,
     now: Time,
     random: Random,
-) -> Option<Action> {
-    Some(match advance {
-        Advance::To(stage) => go_to(cx, name, stage, now)?,
-        Advance::DrainAgain => go_to(cx, name, RolloutStage::Draining(new_job_id(random)), now)?,
-        Advance::End => Action::SetRolloutStep(name.clone(), None),
+) -> Vec<Action> {
+    let end = Action::SetRolloutStep(name.clone(), None);
+    let move_on = |stage| Vec::from_iter(go_to(cx, name, stage, now));
+    vec![match advance {
+        Advance::To(stage) => return move_on(stage),
+        Advance::DrainAgain => return move_on(RolloutStage::Draining(new_job_id(random))),
+        Advance::BeginMaintenance => return vec![Action::BeginMaintenance(name.clone()), end],
+        Advance::End => end,
         Advance::StartSettling => Action::SetHealthySince(name.clone(), Some(now)),
         Advance::StopSettling => Action::SetHealthySince(name.clone(), None),
         Advance::Fail(reason) => {
-            let activity = "coming back after its restart".to_owned();
+            let activity = COMING_BACK.to_owned();
             let failure = Failure {
                 in_a_row: 1,
                 at: now,
@@ -300,7 +318,7 @@ pub(crate) fn advance(
             };
             Action::SetFailure(Owner::Node(name.clone()), Some(failure))
         }
-    })
+    }]
 }
 
 fn go_to(cx: &Context, name: &NodeName, stage: RolloutStage, now: Time) -> Option<Action> {

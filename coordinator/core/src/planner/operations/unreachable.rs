@@ -89,6 +89,9 @@ fn doubt_of_death(
     obstacle: Option<&Reason>,
     now: Time,
 ) -> Option<String> {
+    if cx.operations.is_in_maintenance(node.name) {
+        return Some("it is in maintenance".to_owned());
+    }
     if node.reboot_under_way(now).is_some() {
         return Some("it is rebooting".to_owned());
     }
@@ -153,7 +156,7 @@ pub(crate) fn remove_vanished(cx: &Context, now: Time) -> Vec<Action> {
             continue;
         };
         let grace = Duration::from_secs(span.seconds.into()).max(SHORTEST_ABSENCE);
-        if enrolment::is_dead(cx, node, grace, now) {
+        if !cx.operations.is_in_maintenance(node.name) && enrolment::is_dead(cx, node, grace, now) {
             actions.extend(cleanups::revoke_and_clean_up(cx, node, Revocation::Routine));
         }
     }

@@ -6,9 +6,8 @@ use super::{Halt, Move, Standing};
 use crate::model::{Purpose, Reason, Time};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::disruption::{self, Disruption};
-use crate::planner::fleet::REBOOT_PATIENCE;
-use crate::planner::jobs;
-use crate::planner::operations::{renewal, rollout, versions};
+use crate::planner::operations::{renewal, requests, rollout, versions};
+use crate::planner::{diagnosis, jobs};
 
 pub(crate) struct Condition {
     pub phase: Phase,
@@ -41,6 +40,10 @@ pub(crate) fn of_standing(
             reason: remark(cx, node, now),
         },
         Standing::Halted(Halt {
+            reason: Reason::Maintenance(name),
+            ..
+        }) => return Halt::of_maintenance(name).into(),
+        Standing::Halted(Halt {
             phase: Phase::Configured,
             reason,
         }) => {
@@ -59,7 +62,22 @@ pub(crate) fn of_standing(
     {
         condition.phase = Phase::Removing;
     }
-    condition
+    condition.reason = condition
+        .reason
+        .map(|reason| with_regard_to_maintenance(cx, reason));
+    diagnosis::explain(cx, node, condition, now)
+}
+
+/// A node that is in maintenance is never called lost, and nobody is told to remove it.
+fn with_regard_to_maintenance(cx: &Context, reason: Reason) -> Reason {
+    let missed = match &reason {
+        Reason::MemberUnhealthy(member) | Reason::CannotSpare(member) => member.parse().ok(),
+        _ => None,
+    };
+    match missed {
+        Some(name) if cx.operations.is_in_maintenance(&name) => Reason::OtherInMaintenance(name),
+        _ => reason,
+    }
 }
 
 /// What is shown of a node until the move that is due for it has been made.
@@ -82,9 +100,11 @@ fn before_move(cx: &Context, node: EnrolledNode, next: &Move, now: Time) -> Halt
 pub(crate) fn absence(cx: &Context, node: EnrolledNode, now: Time) -> Halt {
     if let Some(step) = node.reboot_under_way(now) {
         Halt::new(Phase::Applying, Reason::Rebooting(step.clone()))
+    } else if cx.operations.is_in_maintenance(node.name) {
+        Halt::of_maintenance(node.name)
     } else if node.offline_since == cx.started && cx.has_just_started(now) {
         Reason::NotBackYet.into()
-    } else if node.has_been_offline(REBOOT_PATIENCE, now) {
+    } else if node.has_been_offline(node.patience(), now) {
         Reason::LongOffline(node.name.clone()).into()
     } else {
         Reason::Offline(node.name.clone()).into()
@@ -94,9 +114,8 @@ pub(crate) fn absence(cx: &Context, node: EnrolledNode, now: Time) -> Halt {
 /// The most pressing thing to say of a node that is at its goal.
 fn remark(cx: &Context, node: EnrolledNode, now: Time) -> Option<Reason> {
     let planned = node.planned()?;
-    planned
-        .remark
-        .clone()
+    requests::why_waiting(cx, node, now)
+        .or_else(|| planned.remark.clone())
         .or_else(|| renewal::warnings::remark(cx, node, now))
         .or_else(|| why_held(cx, node, now))
         .or_else(|| versions::check_known(cx, node).err())

@@ -57,6 +57,10 @@ impl Halt {
         Self { phase, reason }
     }
 
+    pub fn of_maintenance(node: &NodeName) -> Self {
+        Self::new(Phase::Configured, Reason::Maintenance(node.clone()))
+    }
+
     pub fn failed(node: &NodeName, what: &str, detail: &str) -> Self {
         let reason = Reason::Failed {
             node: node.clone(),
@@ -107,6 +111,9 @@ pub(crate) fn of(cx: &Context, node: EnrolledNode, now: Time) -> Standing {
     }
     if let Some(next) = restoration::next_move(cx, node, now) {
         return next.map_or_else(Standing::Halted, Standing::Due);
+    }
+    if cx.operations.is_in_maintenance(node.name) {
+        return Standing::Halted(Halt::of_maintenance(node.name));
     }
     let standing = readiness::check(cx, node)
         .and_then(|()| once_prepared(cx, node, now))
