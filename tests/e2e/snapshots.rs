@@ -242,3 +242,20 @@ fn a_restore_refuses_an_unsuitable_file_or_a_missing_confirmation_and_touches_no
     assert_eq!(site.status()["cluster"]["epoch"], 0);
     site.node("head-0", "ready", "");
 }
+
+#[test]
+fn a_restore_that_a_new_coordinator_has_refused_takes_a_corrected_spec() {
+    let (mut site, server) = cluster(2);
+    let name = save(&site);
+    site.muster(&["snapshot", "get", &name, "saved.snapshot"])
+        .ok();
+    drop(server);
+    site.delete_store();
+    site.serve(&[]);
+
+    let restore = ["cluster", "restore", "--yes", "saved.snapshot"];
+    let other_range = ["--set", "kubernetes.pod-cidrs=[10.99.0.0/16]"];
+    site.muster(&[&restore[..], &other_range].concat())
+        .fails(1, "other CIDRs");
+    assert!(site.muster(&restore).ok().contains("is being restored"));
+}

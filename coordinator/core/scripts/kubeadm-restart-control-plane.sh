@@ -43,11 +43,21 @@ for id in $old; do
     fi
 done
 
-# The kubelet pauses for up to five minutes before it starts a program that has ended often.
+restart_kubelet() {
+    if [ -d /run/systemd/system ]; then
+        systemctl try-restart kubelet
+    else
+        rc-service --ifstarted kubelet restart
+    fi
+}
+
+# The kubelet pauses for up to five minutes before it starts a program that has ended often. It
+# forgets those pauses when it is restarted.
+tries=0
 for flag in $running; do
-    tries=0
     while [ -z "$(processes_with "$flag")" ]; do
         tries=$((tries + 1))
+        [ "$tries" != 15 ] || restart_kubelet
         if [ "$tries" -gt 330 ]; then
             echo "the program with $flag has not been started again; check the kubelet" >&2
             exit 1

@@ -157,16 +157,18 @@ pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
 }
 
 /// Gives a new coordinator its first spec, in such a way that blank servers found no cluster.
+/// `replaced` is the number of the spec that an earlier try has given it, or else zero.
 pub async fn for_restore(
     global: &Global,
     client: &Client,
     source: &SpecArgs,
+    replaced: u64,
     limit: Duration,
 ) -> anyhow::Result<()> {
     let checked = offline::read_spec(global, source, Purpose::Applying)?;
     let request = ApplyRequest {
         for_restore: true,
-        generation: Some(0),
+        generation: Some(replaced),
         ..first_request(&checked, client)?
     };
     let mut progress = Progress::new();

@@ -476,7 +476,7 @@ pub enum ClusterCommand {
 pub struct ClusterRestoreArgs {
     /// A name from `muster snapshot list`, or a file from `muster snapshot get`
     pub snapshot: String,
-    /// The spec is read only if the coordinator has none.
+    /// The spec is read only if the coordinator is new.
     #[command(flatten)]
     pub source: SpecArgs,
     /// Confirm that every change since the snapshot is given up

@@ -32,10 +32,18 @@ pub async fn restore(global: &Global, args: ClusterRestoreArgs) -> anyhow::Resul
     }
 
     let answer = restoration.ask(RestoreClusterRequest::default()).await?;
-    if answer.needs_spec {
-        apply::for_restore(global, &restoration.client, &args.source, args.timeout).await?;
+    let replaced = answer.replaceable_spec;
+    if answer.needs_spec || (replaced > 0 && args.source.spec.exists()) {
+        apply::for_restore(
+            global,
+            &restoration.client,
+            &args.source,
+            replaced,
+            args.timeout,
+        )
+        .await?;
         tell!(
-            "The coordinator had no spec, so {} is applied. No new cluster is founded.",
+            "{} is applied for the restore. No new cluster is founded.",
             args.source.spec.display()
         );
     }

@@ -19,10 +19,15 @@ pub async fn restore_cluster(
     request: RestoreClusterRequest,
 ) -> Result<RestoreClusterResponse, Status> {
     let Some(source) = request.source else {
-        return Ok(RestoreClusterResponse {
-            needs_spec: control.read(|state| state.planner().is_none()).await?,
+        let of_spec = |state: &State| RestoreClusterResponse {
+            needs_spec: state.planner().is_none(),
+            replaceable_spec: state
+                .planner()
+                .and_then(Planner::spec_for_restore)
+                .unwrap_or(0),
             ..RestoreClusterResponse::default()
-        });
+        };
+        return Ok(control.read(of_spec).await?);
     };
     // This comes first, since the caller repeats its call until the servers have reported, and
     // verifying a snapshot takes a while.

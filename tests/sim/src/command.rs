@@ -61,6 +61,7 @@ pub enum Kubectl {
     Annotate(Vec<NodeName>, Annotation),
     DeleteNode(NodeName),
     DeleteNodePassword(NodeName),
+    DeleteAllNodePasswords,
     ApplyManifest,
     RenewLease,
     /// Any other request that writes, such as one for labels or taints.
@@ -204,6 +205,9 @@ impl Command {
         let script = match (name, arguments) {
             // These only wrap a kubectl command.
             ("kubectl", wrapped) => return Self::from_words(wrapped),
+            ("forget-node-passwords", _) => {
+                return Self::Kubectl(Credentials::Admin, Kubectl::DeleteAllNodePasswords);
+            }
             ("renew-lease", _) => return Self::Kubectl(Credentials::Admin, Kubectl::RenewLease),
             ("drain", [node, ..]) => {
                 return Self::Kubectl(Credentials::Admin, Kubectl::Drain(node.parse().unwrap()));

@@ -155,6 +155,9 @@ impl World {
             Kubectl::DeleteNodePassword(name) => {
                 self.cluster_mut(&history).passwords.of_nodes.remove(name);
             }
+            Kubectl::DeleteAllNodePasswords => {
+                self.cluster_mut(&history).passwords.of_nodes.clear()
+            }
             Kubectl::ApplyManifest => self.no_network_plugin = false,
             Kubectl::Uncordon(names) => {
                 for name in names {

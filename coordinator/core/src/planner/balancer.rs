@@ -10,7 +10,7 @@ use super::context::{Context, EnrolledNode};
 use super::floating;
 use super::observed::FileState;
 use super::standing::readiness;
-use crate::model::{Epoch, Intent, Reason, Revision, RolloutStage, Seen};
+use crate::model::{Epoch, Intent, Membership, Reason, Revision, RolloutStage, Seen};
 use crate::render::haproxy::{self, Backends, History};
 use crate::spec::Role;
 
@@ -67,8 +67,21 @@ pub(super) fn backends_of(cx: &Context, balancer: EnrolledNode) -> Result<Backen
         Ordering::Equal => Ok(merge(present, wanted, |name| {
             is_known_not_to_serve(cx, name)
         })),
+        // That restore or recovery never reached a server, and its store has been lost.
+        Ordering::Greater if present.iter().all(|backend| has_reported(cx, backend)) => {
+            Ok(wanted.clone())
+        }
         Ordering::Greater => Err(Reason::BackendsOfLaterEpoch),
     }
+}
+
+/// Whether this very machine has said what is on its disk, so that its epoch is known.
+fn has_reported(cx: &Context, (name, address): (&NodeName, &IpAddr)) -> bool {
+    cx.node(name).is_some_and(|server| {
+        server.record.address == Some(*address)
+            && server.membership() != Membership::Unknown
+            && !server.is_running_a_task()
+    })
 }
 
 /// How the epoch of a balancer's present backends compares with the cluster's.

@@ -11,7 +11,7 @@ use super::{Problem, Span, Spec, Url};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Snapshots {
-    /// The time between two snapshots. Default: 6h.
+    /// The time between two snapshots.
     #[schemars(with = "String")]
     pub every: Span,
     /// How many snapshots are kept. The oldest go first.

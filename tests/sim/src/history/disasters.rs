@@ -68,7 +68,10 @@ impl History {
         }
         self.pause(LONGEST_REACTION);
         let name = self.sim.world.machines[survivor].name.clone();
+        let has_database = self.sim.world.machines[survivor].member_id().is_some();
         self.bring_back(&RestoreSource::Survivor(name));
+        // A server whose restore was cut short may have nothing to recover.
+        self.disasters.may_need_repeat |= !has_database;
     }
 
     fn bring_back(&mut self, source: &RestoreSource) {
@@ -93,7 +96,9 @@ impl History {
         if !self.disasters.has_struck {
             return;
         }
-        if self.sim.world.at_endpoint().is_some() {
+        let mut nodes = self.sim.status().nodes.into_iter();
+        let is_asked_to_repeat = nodes.any(|node| node.reason.contains("run that command again"));
+        if self.sim.world.at_endpoint().is_some() && !is_asked_to_repeat {
             self.disasters.visits_without_cluster = 0;
             self.reset_superseded_servers();
             return;

@@ -97,7 +97,9 @@ fn find_lapses(world: &World, record: &ClusterRecord, connected: &[&Machine]) ->
         return lapses;
     }
     let known = u64::from(record.epoch);
-    let hears_balancer = connected.iter().any(|it| it.role == Role::LoadBalancer);
+    // A new store gives a returning machine no plan until it knows which machines were removed.
+    let hears_balancer =
+        record.knows_revocations && connected.iter().any(|it| it.role == Role::LoadBalancer);
     for machine in &world.machines {
         let name = &machine.name;
         let is_connected = connected.iter().any(|it| it.key == machine.key);

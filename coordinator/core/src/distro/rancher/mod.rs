@@ -231,7 +231,7 @@ impl Lifecycle for Rancher {
     }
 
     fn snapshot(&self, target: &Target, ticket: &str) -> Vec<Step> {
-        snapshot::steps(*self, target.place, ticket)
+        snapshot::steps(*self, target, ticket)
     }
 
     fn can_restore(
@@ -241,7 +241,8 @@ impl Lifecycle for Rancher {
         secrets: &JoinSecrets,
         snapshot: &Snapshot,
     ) -> Result<(), String> {
-        snapshot::check_token(snapshot, &token::server_password(spec, inputs, secrets))
+        snapshot::check_token(snapshot, &token::server_password(spec, inputs, secrets))?;
+        snapshot::check_agent_token(snapshot, &token::agent_password(spec, inputs, secrets))
     }
 
     fn api(&self, target: &Target) -> Api {

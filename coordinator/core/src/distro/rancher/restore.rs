@@ -10,7 +10,7 @@ use muster_proto::v1::service_step::Verb;
 use super::snapshot::SERVER_CA_FILES;
 use super::tasks::{self, DISK_SECONDS};
 use super::{Rancher, config, install, leftovers};
-use crate::distro::{Target, aside_dir, stage};
+use crate::distro::{Lifecycle, Target, api, aside_dir, stage};
 use crate::model::{Epoch, Snapshot};
 use crate::render::proxy;
 use crate::render::step::{self, StepExt};
@@ -62,10 +62,8 @@ impl NewEpoch<'_> {
 
         let reset = unless_exists(&self.record_of_reset(), reset);
         let mut steps = [self.begin(), reset, self.start()].concat();
-        // The snapshot may have the password of another machine of this name.
         if place.pool.has(Role::ControlPlane) {
-            steps
-                .push(tasks::delete_node_password(self.distro, self.target, place.name).retried(2));
+            steps.push(self.forget_node_passwords());
         }
         steps.extend(self.finish());
         steps
@@ -181,6 +179,18 @@ impl NewEpoch<'_> {
         ];
         steps.extend(tasks::come_up(self.distro, self.target));
         steps
+    }
+
+    /// A machine that has taken over a name since the snapshot would be refused for its password.
+    /// Each node sets its own again when its service starts.
+    fn forget_node_passwords(&self) -> Step {
+        const NAME: &str = "forget-node-passwords";
+        let script = include_str!("../../../scripts/rancher-forget-node-passwords.sh");
+        let kubectl = self
+            .distro
+            .api(self.target)
+            .call(&["--namespace=kube-system"], DISK_SECONDS);
+        step::run(NAME, api::through_script(NAME, script, &[], kubectl)).retried(2)
     }
 
     fn finish(&self) -> Vec<Step> {

@@ -186,7 +186,7 @@ pub fn sync(distro: Rancher, place: Place) -> Step {
 }
 
 /// Lets another machine use the name.
-pub(super) fn delete_node_password(distro: Rancher, target: &Target, node: &NodeName) -> Step {
+fn delete_node_password(distro: Rancher, target: &Target, node: &NodeName) -> Step {
     let secret = format!("{node}.node-password.{}", distro.name());
     let delete = [
         "delete",

@@ -74,10 +74,9 @@ pub fn given<'a>(inputs: &'a Inputs, name: Option<&String>) -> Option<&'a Secret
 pub fn passwords(target: &Target) -> (Secret, Secret) {
     let spec = target.place.spec;
     let inputs = target.scope.inputs;
-    let for_workers = given(inputs, spec.kubernetes.agent_token.as_ref()).and_then(password);
     (
         server_password(spec, inputs, target.secrets),
-        for_workers.unwrap_or_else(|| target.secrets.agent_token.clone()),
+        agent_password(spec, inputs, target.secrets),
     )
 }
 
@@ -85,6 +84,12 @@ pub fn server_password(spec: &Spec, inputs: &Inputs, secrets: &JoinSecrets) -> S
     given(inputs, spec.kubernetes.token.as_ref())
         .and_then(password)
         .unwrap_or_else(|| secrets.server_token.clone())
+}
+
+pub fn agent_password(spec: &Spec, inputs: &Inputs, secrets: &JoinSecrets) -> Secret {
+    given(inputs, spec.kubernetes.agent_token.as_ref())
+        .and_then(password)
+        .unwrap_or_else(|| secrets.agent_token.clone())
 }
 
 pub fn check(spec: &Spec, inputs: &Inputs) -> Vec<Problem> {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use muster_proto::NodeName;
 use serde_json::Value;
 
+use crate::model::Snapshot;
 use crate::planner::Context;
 use crate::spec::{DistroName, Pool, Settings, Spec};
 
@@ -64,6 +65,17 @@ fn network_plugin(spec: &Spec) -> String {
 fn k3s_encrypts(spec: &Spec) -> bool {
     spec.kubernetes.distro == DistroName::K3s
         && words(server_setting(spec, ENCRYPTION)).contains("true")
+}
+
+/// `Err` follows the words "the snapshot NAME".
+pub(crate) fn check_snapshot(spec: &Spec, snapshot: &Snapshot) -> Result<(), String> {
+    let is_encrypted = snapshot.files.contains_key(Snapshot::ENCRYPTION_FILE);
+    if spec.kubernetes.distro == DistroName::K3s && is_encrypted && !k3s_encrypts(spec) {
+        return Err(format!(
+            "has encrypted Secrets, which the servers could not read; set `{ENCRYPTION}` in the spec's `config`"
+        ));
+    }
+    Ok(())
 }
 
 fn data_dir(spec: &Spec, pool: Option<&Pool>, node: &NodeName) -> String {

@@ -1,7 +1,7 @@
 //! Takes a new spec, unless it asks for what cannot be done to the cluster as it stands.
 
 mod differences;
-mod frozen;
+pub(super) mod frozen;
 mod guards;
 pub(crate) mod risks;
 
@@ -29,7 +29,8 @@ impl Planner {
         guards::check_floating_is_free(cx, &spec)?;
         // Whoever rebuilt a coordinator with the wrong spec must be able to correct it.
         let may_be_wrong_spec = cx.formation.is_adopted() || cx.identity().is_none();
-        if may_be_wrong_spec && servers_differ_from_spec(cx) {
+        // Before a restore, it is the snapshot that the spec must agree with.
+        if cx.formation.awaits_restore() || (may_be_wrong_spec && servers_differ_from_spec(cx)) {
             cx.formation.fix_endpoint(None);
         } else {
             guards::check_cluster(cx, &spec, &inputs)?;

@@ -178,6 +178,10 @@ impl Formation {
         self.identity().or(self.backed_up)
     }
 
+    pub fn awaits_restore(&self) -> bool {
+        self.awaits_restore
+    }
+
     /// Keeps blank servers from founding a cluster, since a restore is about to begin.
     pub fn await_restore(&mut self) {
         if self.ca().is_none() {

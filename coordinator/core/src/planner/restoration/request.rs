@@ -6,6 +6,7 @@ use muster_proto::{Digest, NodeName};
 
 use super::{beginning, is_superseded, newest_survivor};
 use crate::model::{ClusterCa, Membership, Seen, Snapshot, Time};
+use crate::planner::apply::frozen;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::observed::health;
 use crate::planner::{Declined, Planner};
@@ -55,6 +56,15 @@ impl Planner {
         cx.servers()
             .any(|node| node.is_connected() && is_unread(&node))
             || (cx.has_just_started(now) && is_short)
+    }
+
+    /// The number of the spec that was applied for a restore which has not begun. That spec may
+    /// still be replaced by any other.
+    pub fn spec_for_restore(&self) -> Option<u64> {
+        let cx = &self.context;
+        cx.formation
+            .awaits_restore()
+            .then(|| cx.config.generation())
     }
 
     /// Changes nothing.
@@ -143,6 +153,9 @@ fn check_snapshot(cx: &Context, snapshot: &Snapshot) -> Result<ClusterCa, Declin
         return refuse(
             "was made with other CIDRs than the spec has; put the earlier ones back".to_owned(),
         );
+    }
+    if let Err(why) = frozen::check_snapshot(spec, snapshot) {
+        return refuse(why);
     }
     // An API server reads the data of its own minor version, and of the one before.
     let made_by = &snapshot.version;

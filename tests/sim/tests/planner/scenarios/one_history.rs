@@ -204,3 +204,18 @@ fn a_recovery_survives_a_kill_at_every_step() {
         }
     }
 }
+
+#[test]
+fn a_balancer_serves_again_after_a_recovery_that_reached_no_server_is_lost_with_the_store() {
+    let (mut sim, _) = with_snapshot(DistroName::Kubeadm);
+    cut_power(&mut sim, &LOST);
+    sim.run_for(40);
+    sim.bring_back(&survivor("heads-2")).unwrap();
+    cut_power(&mut sim, &["heads-2"]);
+    sim.run_for(40);
+    sim.lose_store();
+    for head in HEADS {
+        sim.machine(head).on = true;
+    }
+    expect_back(&mut sim, &VALUES[..2], &HEADS);
+}

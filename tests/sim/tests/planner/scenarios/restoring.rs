@@ -119,6 +119,9 @@ fn a_restore_onto_blank_servers_of_the_same_names_brings_back_a_worker_that_the_
         let (mut sim, snapshot) = with_snapshot(distro);
         apply(&mut sim, |spec| super::workers(spec).count = 2).unwrap();
         sim.world.add("workers-1", "workers").on = true;
+        // This one has another node password than the snapshot knows.
+        sim.machine("workers-0").rebuild();
+        sim.run_for(40);
         sim.run_until_ready();
         for head in HEADS {
             sim.machine(head).rebuild();
@@ -191,8 +194,9 @@ fn a_second_restore_takes_over_when_the_first_ones_server_dies_and_that_is_stopp
         start_blank_servers(&mut sim, &["heads-first"]);
         sim.run_until(120, |sim| sim.world.serving_histories() == 1);
         cut_power(&mut sim, &["heads-first"]);
-        start_blank_servers(&mut sim, &NEW_HEADS);
+        start_blank_servers(&mut sim, &NEW_HEADS[..2]);
         sim.run_for(120);
+        start_blank_servers(&mut sim, &NEW_HEADS[2..]);
         sim.expect(
             "heads-a",
             Phase::Waiting,
@@ -281,4 +285,34 @@ fn another_server_restores_if_the_chosen_one_is_lost_before_it_has_begun() {
     sim.bring_back(&snapshot).unwrap();
     sim.run_until(300, |sim| sim.world.serving_histories() == 0);
     expect_back(&mut sim, &["before"], &HEADS);
+}
+
+#[test]
+fn a_new_store_refuses_a_snapshot_of_other_passwords_or_encryption_and_takes_a_corrected_spec() {
+    let (mut sim, source) = with_snapshot(DistroName::K3s);
+    let RestoreSource::Snapshot(good) = &source else {
+        panic!("it is a snapshot");
+    };
+    cut_power(&mut sim, &HEADS);
+    let right_spec = sim.spec.clone();
+    sim.spec.kubernetes.pod_cidrs = vec!["10.99.0.0/16".parse().unwrap()];
+    sim.lose_store_before_restore();
+    sim.run_for(30);
+    let declined = sim.bring_back(&source).unwrap_err().to_string();
+    assert!(declined.contains("other CIDRs"), "{declined}");
+    apply(&mut sim, |spec| *spec = right_spec).unwrap();
+
+    for (file, why) in [
+        ("token", "another server token"),
+        ("agent-token.sha256", "another token for workers"),
+        (Snapshot::ENCRYPTION_FILE, "has encrypted Secrets"),
+    ] {
+        let mut other = good.clone();
+        other
+            .files
+            .insert(file.to_owned(), good.files[Snapshot::ETCD_FILE].clone());
+        let declined = sim.bring_back(&RestoreSource::Snapshot(other)).unwrap_err();
+        assert!(declined.to_string().contains(why), "{declined}");
+    }
+    sim.bring_back(&source).unwrap();
 }
