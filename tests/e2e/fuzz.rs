@@ -326,6 +326,7 @@ fn no_report_makes_the_planner_panic_and_no_fact_gets_into_a_command_a_path_or_a
                             text,
                             http_status: 200,
                             sample: round,
+                            ..ProbeValue::default()
                         },
                     );
                 }

@@ -31,7 +31,7 @@ pub struct Issuer {
     pub ca_lifetime: Duration,
     /// Without it, kubeadm succeeds and renews nothing.
     pub has_ca_key: bool,
-    now: Time,
+    pub(crate) now: Time,
     ca: Option<Issued>,
     /// When the store last had a renewal under way on each node.
     renewing_at: BTreeMap<NodeName, Time>,

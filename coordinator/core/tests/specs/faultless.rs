@@ -424,7 +424,9 @@ impl Fleet {
         ) {
             (Some(given), ..) => given.clone().map(Some),
             (_, Kind::Read(path) | Kind::Exists(path), _) => Ok(machine.files.get(path).cloned()),
-            (_, Kind::Program(_) | Kind::Writable(_), _) => Ok(Some(String::new())),
+            (_, Kind::Program(_) | Kind::Writable(_) | Kind::Connect(_), _) => {
+                Ok(Some(String::new()))
+            }
             (_, Kind::Http(_), "etcd") => {
                 Ok(machine.has_cluster_data().then(|| self.etcd_members()))
             }
@@ -449,6 +451,7 @@ impl Fleet {
             text,
             http_status: if is_answered { 200 } else { 0 },
             sample: if probe.heartbeat { self.now.0 } else { 0 },
+            ..ProbeValue::default()
         }
     }
 }

@@ -89,7 +89,7 @@ impl History {
         }
     }
 
-    fn request(&mut self, operation: Operation, index: usize) {
+    fn ask_for(&mut self, operation: Operation, index: usize) {
         let name = self.sim.world.machines[index].enrolled_as.clone();
         let is_in_maintenance = self
             .sim
@@ -161,9 +161,9 @@ impl History {
             Fault::ChangeSettings => self.change_settings(),
             Fault::Upgrade => self.upgrade(),
             Fault::Consent => sim.consent(),
-            Fault::RebootNode => self.request(Operation::Reboot, index),
-            Fault::RestartNode => self.request(Operation::Restart, index),
-            Fault::ToggleMaintenance => self.request(Operation::Drain, index),
+            Fault::RebootNode => self.ask_for(Operation::Reboot, index),
+            Fault::RestartNode => self.ask_for(Operation::Restart, index),
+            Fault::ToggleMaintenance => self.ask_for(Operation::Drain, index),
             Fault::RenewCertificates => {
                 if let Err(declined) =
                     sim.operate(|planner, _, now| planner.renew_certificates(&[], now))

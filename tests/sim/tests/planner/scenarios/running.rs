@@ -147,6 +147,7 @@ fn a_workers_report_can_neither_make_a_cluster_nor_speak_for_other_nodes() {
             text: text.into(),
             http_status: 200,
             sample: 1,
+            ..Default::default()
         };
         sim.machine("workers-0")
             .agent
