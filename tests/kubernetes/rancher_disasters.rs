@@ -103,7 +103,7 @@ fn split_rke2_roles_are_restored_through_a_power_cut() {
     lab.power("power-cut", ETCD);
     lab.power("power-on", ETCD);
 
-    lab.node(worker, "applying", "Node password rejected");
+    lab.node(worker, "waiting", "Node password rejected");
     let password = format!("{}.node-password.rke2", worker.name);
     let forget = ["delete", "secret", "--namespace=kube-system", &password];
     until(LIMIT, || lab.kubectl(&forget).result());
