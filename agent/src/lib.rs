@@ -20,6 +20,7 @@ pub use status::LinkState;
 mod backoff;
 mod baking;
 mod config;
+mod exec;
 mod executor;
 mod facts;
 mod host;

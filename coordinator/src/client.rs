@@ -37,6 +37,16 @@ impl ClientError {
         Self::Lost("it ended the stream".into())
     }
 
+    /// For a command whose call the coordinators of earlier releases do not have.
+    pub(crate) fn of_new_call(status: tonic::Status, command: &str) -> Self {
+        if status.code() == Code::Unimplemented {
+            return Self::Refused(format!(
+                "the coordinator is too old for `muster {command}`; upgrade it"
+            ));
+        }
+        status.into()
+    }
+
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Dial(error) => error.is_transient(),

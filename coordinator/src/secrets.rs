@@ -115,6 +115,18 @@ impl Secrets {
             .collect()
     }
 
+    /// Everything in the file that is secret.
+    pub(crate) fn private_parts(&self) -> impl Iterator<Item = &Secret> {
+        [
+            &self.ca.key,
+            &self.coordinator.key,
+            &self.token_key,
+            &self.join.server_token,
+            &self.join.agent_token,
+        ]
+        .into_iter()
+    }
+
     pub fn authority(&self) -> Result<Authority, PkiError> {
         Authority::new(&self.ca)
     }

@@ -25,6 +25,9 @@ pub const SERVICE_LOGS: &str = "service-logs";
 /// The agent reports the files of its plan that were changed on the machine.
 pub const DRIFT: &str = "drift";
 
+/// The agent follows `ExecOrders`.
+pub const EXEC: &str = "exec";
+
 /// The agent runs an `UploadStep`.
 pub const UPLOAD: &str = "step.upload";
 
@@ -37,6 +40,7 @@ pub const SUPPORTED: &[&str] = &[
     "check.read",
     "check.writable",
     DRIFT,
+    EXEC,
     "rule.once-per-change",
     SERVICE_LOGS,
     "step.command",

@@ -3,6 +3,7 @@
 pub mod capability;
 pub mod digest;
 pub mod encoding;
+pub mod exec;
 pub mod identity;
 mod instance;
 #[cfg(feature = "log")]

@@ -5,12 +5,14 @@
 mod admission;
 mod artifacts;
 mod backups;
+mod bundle;
 mod commands;
 mod configuration;
 mod consent;
 mod damage;
 mod diagnosis;
 mod encodings;
+mod exec;
 mod formats;
 mod fuzz;
 mod host;

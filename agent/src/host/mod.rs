@@ -12,6 +12,7 @@ mod location;
 mod open_folder;
 mod orphans;
 mod process;
+mod process_tree;
 mod services;
 mod uploads;
 
@@ -22,7 +23,9 @@ use std::sync::Arc;
 pub use folders::{Owner, Unlisted};
 use location::Purpose;
 use open_folder::OpenFolder;
+pub(crate) use process::DRAIN_TIME;
 pub use process::{Output, ProcessError};
+pub(crate) use process_tree::ProcessTree;
 pub use services::Init;
 pub(crate) use uploads::UploadSource;
 

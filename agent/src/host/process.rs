@@ -20,7 +20,7 @@ const MAX_OUTPUT_BYTES: usize = 4 << 20;
 const MAX_LINE_BYTES: usize = 64 << 10;
 /// How long output is read after a command has ended. A daemon that it started can hold its pipes
 /// open for ever.
-const DRAIN_TIME: Duration = Duration::from_millis(500);
+pub const DRAIN_TIME: Duration = Duration::from_millis(500);
 
 /// Variables for a program, beyond the agent's own.
 pub type Environment = std::collections::BTreeMap<String, muster_proto::v1::Text>;
@@ -134,14 +134,12 @@ impl Host {
         self.run_streaming(argv, environment, limit, print).await
     }
 
-    /// Passes on each line of either stream as soon as it is whole.
-    pub async fn run_streaming(
+    /// Starts a program in a process group of its own, with its output in pipes.
+    pub(super) fn spawn(
         &self,
         argv: &[impl AsRef<str>],
         environment: &Environment,
-        limit: Duration,
-        print: Print<'_>,
-    ) -> Result<Output, ProcessError> {
+    ) -> Result<tokio::process::Child, ProcessError> {
         let program = argv.first().map_or("", AsRef::as_ref).to_owned();
         let path = self
             .find_program(&program)
@@ -172,10 +170,19 @@ impl Host {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn();
-        let mut child = spawned.map_err(|cause| ProcessError::Start {
-            program: program.clone(),
-            cause,
-        })?;
+        spawned.map_err(|cause| ProcessError::Start { program, cause })
+    }
+
+    /// Passes on each line of either stream as soon as it is whole.
+    pub async fn run_streaming(
+        &self,
+        argv: &[impl AsRef<str>],
+        environment: &Environment,
+        limit: Duration,
+        print: Print<'_>,
+    ) -> Result<Output, ProcessError> {
+        let program = argv.first().map_or("", AsRef::as_ref).to_owned();
+        let mut child = self.spawn(argv, environment)?;
         let mut group = Group(
             child
                 .id()

@@ -23,6 +23,7 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::WatchStream;
 
 use crate::config::{Config, Overrides};
+use crate::exec::Commands;
 use crate::facts;
 use crate::host::Host;
 use crate::identity::{Enrolment, NodeKey};
@@ -234,8 +235,9 @@ impl Link {
         });
         let reports = WatchStream::new(self.report.watch()).map(agent_message::Kind::Report);
         let (mut logs, logged) = logs::Logs::start(self.host.clone(), self.transcript.clone());
+        let (mut commands, progress) = Commands::new(self.host.clone(), self.transcript.clone());
         let outgoing = tokio_stream::once(hello)
-            .chain(reports.merge(logged))
+            .chain(reports.merge(logged).merge(progress))
             .map(|kind| AgentMessage { kind: Some(kind) });
         let mut client =
             AgentClient::new(connection.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -267,6 +269,7 @@ impl Link {
                     self.update_route(config, &renewed)?;
                 }
                 Some(coordinator_message::Kind::ServiceLogs(request)) => logs.answer(request),
+                Some(coordinator_message::Kind::Exec(orders)) => commands.follow(orders),
                 None => {}
             }
         }

@@ -138,6 +138,13 @@ pub enum Command {
         #[command(flatten)]
         following: HistoryArgs,
     },
+    /// Run a command once on some nodes, as root and with no shell
+    Exec(ExecArgs),
+    /// Write an archive for support, with status, events, facts and logs, and no secret
+    Bundle {
+        /// A new file, such as support.tar.gz
+        file: PathBuf,
+    },
     /// Serve a live, read-only page on this machine's loopback
     Ui {
         /// The port to listen on [default: any free one]
@@ -340,6 +347,28 @@ pub struct HistoryArgs {
     /// Go on printing what comes
     #[arg(short, long)]
     pub follow: bool,
+}
+
+#[derive(Args)]
+pub struct ExecArgs {
+    /// The nodes to run it on
+    #[arg(value_name = "NODE", value_parser = NodeName::ignoring_case)]
+    pub nodes: Vec<NodeName>,
+    /// Run it on every node of this pool
+    #[arg(long, conflicts_with = "nodes")]
+    pub pool: Option<PoolName>,
+    /// Run it on every node of the cluster
+    #[arg(long, conflicts_with_all = ["nodes", "pool"])]
+    pub all: bool,
+    /// How many nodes may run it at once
+    #[arg(long, value_name = "N", default_value_t = 32)]
+    pub concurrency: u32,
+    /// How long it may run on each node before it is killed, with its children
+    #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
+    pub timeout: Duration,
+    /// The program and its arguments, after --
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
 }
 
 #[derive(Subcommand)]

@@ -11,9 +11,11 @@ macro_rules! tell {
 mod apply;
 mod args;
 mod backups;
+mod bundle;
 mod certs;
 mod connection;
 mod demo;
+mod exec;
 mod history;
 mod inputs;
 mod leaks;
@@ -121,6 +123,8 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
             node.map(|node| node.to_string()).unwrap_or_default(),
             following,
         )),
+        Command::Exec(args) => block_on(exec::exec(&global, args)),
+        Command::Bundle { file } => block_on(bundle::bundle(&global, &file)),
         Command::Ui { port } => block_on(ui::ui(&global, port)),
         Command::Operator(command) => block_on(operators::operator(&global, command)),
         Command::Wait(args) => block_on(wait::wait(&global, args)),

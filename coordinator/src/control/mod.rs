@@ -3,6 +3,7 @@
 mod audit;
 mod clock;
 mod early;
+mod exec;
 mod heartbeat;
 mod outbox;
 mod refusals;
@@ -18,6 +19,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::block_in_place;
 
 pub use audit::Action;
+pub use exec::{ExecChannel, Execution};
 pub use heartbeat::{Heartbeat, STUCK_AFTER};
 pub use outbox::Outbox;
 pub use state::{ApplyOptions, Keys, LinkEnd, LinkId, SERVICE_LOG_LIMIT, State};

@@ -19,6 +19,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::clock::Clock;
 use super::early::EarlyCallers;
+use super::exec::ExecChannel;
 use super::outbox::Outbox;
 use super::refusals::Refusals;
 use crate::history::{self, Author, History, Kind};
@@ -74,6 +75,7 @@ struct Link {
     serial: u64,
     key: Digest,
     outbox: Outbox,
+    exec: ExecChannel,
     /// Dropping this completes the [`LinkEnd`].
     _end: oneshot::Sender<Infallible>,
     log_waiters: Vec<oneshot::Sender<Vec<ServiceLog>>>,
@@ -269,6 +271,7 @@ impl State {
         address: IpAddr,
         hello: Hello,
         outbox: Outbox,
+        exec: ExecChannel,
     ) -> Result<(LinkId, LinkEnd), AttachError> {
         let claimed = hello.name.parse().ok();
         let attached = self
@@ -288,6 +291,7 @@ impl State {
             serial,
             key,
             outbox,
+            exec,
             _end: end_sender,
             log_waiters: Vec::new(),
         };
@@ -321,6 +325,11 @@ impl State {
             self.links.remove(&id.name);
             self.with_planner(|planner, now| planner.detach(&id.name, now));
         }
+    }
+
+    /// `None` if the node is not connected.
+    pub fn exec_channel(&self, name: &NodeName) -> Option<ExecChannel> {
+        self.links.get(name).map(|link| link.exec.clone())
     }
 
     /// `None` if the node has no service worth asking about, and `Err` if it cannot be asked.

@@ -33,6 +33,9 @@ pub enum Kind {
     Kubeconfig,
     Operator,
     Backup,
+    Exec,
+    /// How a command of `muster exec` has ended on one node.
+    ExecResult,
     /// An operator has asked for a snapshot, fetched one or pushed one.
     SnapshotCommand,
     Snapshot,
@@ -74,6 +77,8 @@ impl Kind {
             Self::Kubeconfig => ("kubeconfig", Class::Operator),
             Self::Operator => ("operator", Class::Operator),
             Self::Backup => ("backup", Class::Operator),
+            Self::Exec => ("exec", Class::Operator),
+            Self::ExecResult => ("exec", Class::Node),
             Self::SnapshotCommand => ("snapshot", Class::Operator),
             Self::Snapshot => ("snapshot", Class::Membership),
             Self::Enrol => ("enrol", Class::Membership),

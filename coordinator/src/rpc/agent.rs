@@ -24,7 +24,7 @@ use super::throttle::Throttle;
 use super::transfer;
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
-use crate::control::{Control, LinkEnd, LinkId, Outbox};
+use crate::control::{Control, ExecChannel, LinkEnd, LinkId, Outbox};
 use crate::pki::Peer;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -150,6 +150,7 @@ impl Agent for AgentService {
             pool,
             name,
             outbox: outbox.clone(),
+            exec: ExecChannel::new(outbox.clone()),
         };
         let (answer, answered) = oneshot::channel();
         // The stream has a task of its own, so that a caller who hangs up now is still detached.
@@ -198,15 +199,17 @@ struct NodeStream {
     pool: PoolName,
     name: NodeName,
     outbox: Outbox,
+    exec: ExecChannel,
 }
 
 impl NodeStream {
     async fn attach(&self, address: IpAddr, hello: Hello) -> Result<(LinkId, LinkEnd), Status> {
         let key = self.peer.key.id();
         let outbox = self.outbox.clone();
+        let exec = self.exec.clone();
         let control = &self.service.control;
         let attached = control
-            .change(move |state| state.attach(key, address, hello, outbox))
+            .change(move |state| state.attach(key, address, hello, outbox, exec))
             .await?;
         attached.map_err(|error| status_of(&error))
     }
@@ -218,6 +221,7 @@ impl NodeStream {
             _ = end => {}
             () = self.renew() => {}
         }
+        self.exec.close();
         let _ = self
             .service
             .control
@@ -250,6 +254,10 @@ impl NodeStream {
                             .history
                             .output(&self.name, control.clock.now(), output);
                     }
+                    continue;
+                }
+                Some(agent_message::Kind::Exec(progress)) => {
+                    self.exec.receive(progress);
                     continue;
                 }
                 Some(agent_message::Kind::Hello(_)) | None => continue,

@@ -25,7 +25,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::access::Access;
 use super::views::{self, Stream};
-use super::{NO_SPEC, backups, invalid, restoring, snapshots, teammates, transfer};
+use super::{NO_SPEC, backups, bundle, exec, invalid, restoring, snapshots, teammates, transfer};
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
 use crate::control::{ApplyOptions, Control, Keys, State};
@@ -141,6 +141,8 @@ impl Operator for OperatorService {
     type LogsStream = Stream<LogLines>;
     type EventsStream = Stream<EventList>;
     type GetSnapshotStream = transfer::Chunks;
+    type ExecStream = Stream<v1::ExecResponse>;
+    type BundleStream = Stream<v1::BundlePart>;
 
     async fn apply(&self, request: Request<ApplyRequest>) -> Answer<ApplyResponse> {
         let (access, request) = self.authorise(Role::Admin, request)?;
@@ -346,6 +348,20 @@ impl Operator for OperatorService {
         let (access, request) = self.authorise(Role::Admin, request)?;
         let keys = self.keys(request.secrets.as_ref())?;
         backups::restore(&self.control, &access, keys, request)
+            .await
+            .map(Response::new)
+    }
+
+    async fn exec(&self, request: Request<v1::ExecRequest>) -> Answer<Self::ExecStream> {
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        exec::exec(&self.control, access, request)
+            .await
+            .map(Response::new)
+    }
+
+    async fn bundle(&self, request: Request<v1::BundleRequest>) -> Answer<Self::BundleStream> {
+        let (access, _) = self.authorise(Role::Viewer, request)?;
+        bundle::bundle(&self.control, &self.archive, access)
             .await
             .map(Response::new)
     }

@@ -22,10 +22,10 @@ const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
 const EXPLAINED_LINES: u32 = 12;
 
 pub type Stream<T> = ReceiverStream<Result<T, Status>>;
-type Sender<T> = mpsc::Sender<Result<T, Status>>;
+pub type Sender<T> = mpsc::Sender<Result<T, Status>>;
 
 /// Ends when `fill` does, when the caller hangs up, or when the caller is revoked.
-fn stream<T: Send + 'static, F>(access: Access, fill: impl FnOnce(Sender<T>) -> F) -> Stream<T>
+pub fn stream<T: Send + 'static, F>(access: Access, fill: impl FnOnce(Sender<T>) -> F) -> Stream<T>
 where
     F: Future<Output = Result<(), Status>> + Send + 'static,
 {

@@ -98,6 +98,9 @@ pub struct Spec {
     /// Has snapshots of etcd taken on a schedule, and before each upgrade or removal of a member.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshots: Option<Snapshots>,
+    /// False turns `muster exec` off. Default: `true`.
+    #[serde(default = "yes", skip_serializing_if = "is_yes")]
+    pub exec: bool,
     /// Additions for single nodes, by name.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "BTreeMap<String, NodeSetup>")]
@@ -329,6 +332,10 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 fn yes() -> bool {
     true
+}
+
+fn is_yes(value: &bool) -> bool {
+    *value
 }
 
 fn one() -> u32 {

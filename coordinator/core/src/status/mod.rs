@@ -4,6 +4,7 @@
 mod certificates;
 mod chain;
 mod explanation;
+mod inventory;
 mod overview;
 mod preview;
 mod problems;
