@@ -10,6 +10,7 @@ const SPEC: &str = "
 version: 1
 name: test
 kubernetes: {distro: rke2, version: v1.34.3+rke2r1, install: preinstalled, start: false}
+endpoint: {internal: 127.0.0.10}
 pools:
   heads: {roles: [control-plane, etcd], count: 3}
 secrets: {key: {file: key}}
