@@ -13,6 +13,7 @@ kubernetes: {distro: rke2, version: v1.34.3+rke2r1, install: preinstalled, start
 endpoint: {internal: 127.0.0.10}
 pools:
   heads: {roles: [control-plane, etcd], count: 3}
+host: {files: {/etc/app/config: {content: x}}}
 secrets: {key: {file: key}}
 ";
 
@@ -54,9 +55,9 @@ fn a_bundle_has_the_cause_of_a_failure_says_what_it_lacks_and_holds_no_secret() 
     );
     site.write("sick/var/log/rke2-server.log", &log);
     site.write("sick/sys/class/dmi/id/product_name", "canary \"one\"");
-    site.write("sick/etc/rancher", "a file where a folder belongs");
+    site.write("sick/etc/app", "a file where a folder belongs");
     let _sick = site.agent("sick", "heads", 20);
-    site.shows(&["logs", "sick"], &["Not a directory"]);
+    site.shows(&["logs", "sick"], &["must be a folder"]);
     site.muster(&[&["exec", "gone", "--", "echo"][..], &secrets].concat())
         .fails(1, "not connected");
 
@@ -74,8 +75,8 @@ fn a_bundle_has_the_cause_of_a_failure_says_what_it_lacks_and_holds_no_secret() 
         ("status.json", "\"name\": \"sick\""),
         ("certificates.json", "\"certificates\""),
         ("events.json", "ran on gone: echo <secret>"),
-        ("nodes/sick/explanation.json", "Not a directory"),
-        ("nodes/sick/muster.log", "Not a directory"),
+        ("nodes/sick/explanation.json", "must be a folder"),
+        ("nodes/sick/muster.log", "must be a folder"),
         ("nodes/sick/services.log", "fatal \u{fffd}[2J\n  <secret>"),
         ("nodes/sick/facts.json", "\"dmi_product\": \"<secret>\""),
         ("missing.txt", "gone/facts.json: its agent is not connected"),
