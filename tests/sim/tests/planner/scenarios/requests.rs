@@ -182,7 +182,7 @@ fn a_node_in_maintenance_is_switched_off_with_no_alarm_and_is_not_removed() {
     sim.start_coordinator();
     sim.run_for(20 * 60);
     assert_eq!(sim.status().problems, []);
-    assert!(sim.is_ready());
+    assert_eq!(sim.status().cluster.unwrap().phase(), Phase::Ready);
     sim.expect("workers-0", Phase::Configured, "it is in maintenance");
 
     sim.machine("workers-0").on = true;
