@@ -37,6 +37,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A machine of pool {{ $labels.pool }} lacks a port, a GPU or a program. Run `muster status`."
+      - alert: MusterFaultFound
+        expr: muster_nodes_with_cause{cause=~"network|service|disk|clock|control-plane-pod"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Tests on nodes of pool {{ $labels.pool }} have found a fault ({{ $labels.cause }}). `muster status` names it."
       - alert: MusterMachinesRefused
         expr: muster_refused_machines > 0
         for: 15m

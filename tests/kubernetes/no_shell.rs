@@ -27,7 +27,7 @@ impl Cluster {
         lab.name(ENDPOINT, BALANCER.address);
         lab.write("lab/auto-reboot", "");
         let mut spec = example::of_the_lab(&lab);
-        spec["endpoint"] = json!({"internal": ENDPOINT});
+        spec["endpoint"] = json!({"internal": ENDPOINT, "external": BALANCER.address});
         let user_data = lab.muster(&["user-data", "--serve"]);
         lab.boot_with(machine("coordinator", "", COORDINATOR), &user_data.ok());
         lab.boot(

@@ -83,6 +83,11 @@ for service in $services; do
     esac
 done
 
+# RKE2 keeps running, and starts its kubelet again and again.
+if [ -n "$kubelet_log" ] && ! is_running kubelet && log_of "${services##* }" 20 | grep -qi 'kubelet exited'; then
+    say exiting kubelet "$(recent_kubelet_log | last_complaint)"
+fi
+
 for pod in $pods; do
     ! is_running "$pod" || continue
     # The kubelet repeats this line for as long as the pod does not start.

@@ -72,6 +72,7 @@ fn examined(place: Place) -> Programs {
 pub(crate) fn is_examined(place: Place, subject: &str) -> bool {
     let programs = examined(place);
     programs.services.contains(&subject)
+        || (subject == "kubelet" && programs.kubelet_log.is_some())
         || programs.static_pods.contains(&subject)
         || programs.folders.iter().any(|folder| folder == subject)
 }

@@ -20,6 +20,11 @@ pub enum Diagnosis {
         last_words: String,
         init: Init,
     },
+    /// For a kubelet that is no service of its own.
+    #[error(
+        "its kubelet keeps exiting ({last_words}); check the `kubelet-arg` in the spec's `config`"
+    )]
+    KubeletExits { last_words: String },
     #[error(
         "its clock is {} {} the coordinator's, so certificates may not be accepted; check the time service on both",
         humantime::format_duration(*by),
@@ -113,7 +118,9 @@ impl Diagnosis {
     pub(super) fn kind(&self) -> Cause {
         match self {
             Self::DiskFull { .. } => Cause::Disk,
-            Self::ServiceStopped { .. } | Self::ServiceExits { .. } => Cause::Service,
+            Self::ServiceStopped { .. } | Self::ServiceExits { .. } | Self::KubeletExits { .. } => {
+                Cause::Service
+            }
             Self::WrongClock { .. } => Cause::Clock,
             Self::NameNotResolved { .. }
             | Self::EndpointUnreachable { .. }
@@ -181,6 +188,9 @@ impl Diagnosis {
                 return Some(format!(
                     "muster explain {own}  # shows the pod's log and the kubelet's"
                 ));
+            }
+            Self::KubeletExits { .. } => {
+                return Some(format!("muster explain {own}  # shows the kubelet's log"));
             }
             Self::DataVanished => return Some("muster wait".to_owned()),
         };

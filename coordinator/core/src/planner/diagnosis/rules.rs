@@ -129,6 +129,7 @@ fn fault_of_machine(
         return None;
     }
     let subject = fault.subject.clone();
+    let is_service = services::names(target::place(cx, node)).contains(&subject.as_str());
     let os = node.facts().and_then(|facts| facts.os.as_ref());
     let init = if os.is_some_and(|os| os.init == "openrc") {
         Init::OpenRc
@@ -140,6 +141,9 @@ fn fault_of_machine(
         FaultKind::ServiceStopped => Diagnosis::ServiceStopped {
             service: subject,
             init,
+        },
+        FaultKind::ServiceExits if subject == "kubelet" && !is_service => Diagnosis::KubeletExits {
+            last_words: quoted(cx, node, &fault.detail),
         },
         FaultKind::ServiceExits => Diagnosis::ServiceExits {
             service: subject,
