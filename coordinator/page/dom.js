@@ -1,15 +1,43 @@
-// Builds elements. Strings only ever become text nodes, so nothing that a node says can be markup.
+// Builds and updates elements. Strings only ever become text nodes, so nothing that a node says can be markup.
 
 /**
  * @param {string} tag such as "p" or "span.word.failed"
- * @param {...(Node | string | false | null)} children
+ * @param {...Child} children
  */
 export function el(tag, ...children) {
   const [name, ...classes] = tag.split(".");
   const element = document.createElement(name);
-  element.classList.add(...classes);
+  if (classes.length) element.classList.add(...classes);
   element.append(...children.flatMap((child) => (child ? [child] : [])));
   return element;
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {Record<string, string>} attributes
+ */
+export function withAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  return element;
+}
+
+/**
+ * An element with a key stays the same element from one update to the next, wherever it moves in its list.
+ * @param {string} key
+ * @param {HTMLElement} element
+ */
+export function keyed(key, element) {
+  element.dataset.key = key;
+  return element;
+}
+
+/**
+ * One row of a `div.rows`.
+ * @param {string} key
+ * @param {...Child} cells
+ */
+export function row(key, ...cells) {
+  return keyed(key, el("div.row", ...cells));
 }
 
 /** @param {string} id */
@@ -18,58 +46,74 @@ export function byId(id) {
 }
 
 /**
- * Leaves an unchanged part alone, so that a selection in it lasts. A section with nothing in it is hidden.
+ * Changes only what differs, so that the focus, a selection and a click that is under way all last.
+ * A section with nothing in it is hidden.
  * @param {string} id
- * @param {Node[]} children
+ * @param {Child[]} children
  */
 export function fill(id, children) {
   const place = byId(id);
-  const same = place.childNodes.length === children.length && children.every((child, index) => child.isEqualNode(place.childNodes[index]));
-  if (!same) place.replaceChildren(...children);
-  if (place.parentElement?.matches("section")) place.parentElement.hidden = children.length === 0;
-}
-
-/** @param {string} name */
-export function openNode(name) {
-  location.hash = encodeURIComponent(name);
-}
-
-/** @param {string} name */
-export function nodeButton(name) {
-  const button = el("button.name", name);
-  button.addEventListener("click", () => openNode(name));
-  return button;
+  const focused = document.activeElement;
+  const hadFocus = place.contains(focused);
+  updateChildren(place, el("div", ...children));
+  if (place.parentElement?.matches("section")) place.parentElement.hidden = !place.hasChildNodes();
+  if (hadFocus && focused instanceof HTMLElement && document.activeElement !== focused) {
+    // An element that moves loses the focus. If it has gone, the Tab key goes on from its list.
+    if (!focused.isConnected) place.tabIndex = -1;
+    (focused.isConnected ? focused : place).focus({ preventScroll: true });
+  }
 }
 
 /**
- * @param {HTMLElement} element
- * @param {string} title
+ * Only nodes of one identity can be changed into each other.
+ * @param {Node} node
  */
-export function titled(element, title) {
-  element.title = title;
-  return element;
-}
-
-/** @param {number} ms */
-export function duration(ms) {
-  const seconds = Math.max(0, ms) / 1000;
-  if (seconds < 10) return `${seconds.toFixed(1)}s`;
-  if (seconds < 60) return `${Math.floor(seconds)}s`;
-  if (seconds < 3600) return `${Math.floor(seconds / 60)}m ${Math.floor(seconds % 60)}s`;
-  return `${Math.floor(seconds / 3600)}h ${Math.floor(seconds / 60) % 60}m`;
-}
-
-/** @param {number} ms */
-export function clock(ms) {
-  return new Date(ms).toLocaleTimeString([], { hour12: false });
+function identity(node) {
+  return node instanceof HTMLElement ? `${node.tagName} ${node.dataset.key ?? ""}` : node.nodeName;
 }
 
 /**
- * @param {string} path
- * @returns {Promise<any>}
+ * @param {Element} present
+ * @param {Element} wanted
  */
-export async function ask(path) {
-  const response = await fetch(path);
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
+function updateChildren(present, wanted) {
+  /** @type {Map<string, ChildNode[]>} */
+  const unused = new Map();
+  for (const node of present.childNodes) {
+    const alike = unused.get(identity(node)) ?? [];
+    alike.push(node);
+    unused.set(identity(node), alike);
+  }
+  const children = [...wanted.childNodes].map((node) => {
+    const old = unused.get(identity(node))?.shift();
+    if (old) update(old, node);
+    return old ?? node;
+  });
+  for (const node of [...unused.values()].flat()) node.remove();
+  let next = present.firstChild;
+  for (const child of children) {
+    if (child === next) next = child.nextSibling;
+    else present.insertBefore(child, next);
+  }
+}
+
+/**
+ * @param {Node} present
+ * @param {Node} wanted
+ */
+function update(present, wanted) {
+  if (present.isEqualNode(wanted)) return;
+  if (!(present instanceof HTMLElement && wanted instanceof HTMLElement)) {
+    present.nodeValue = wanted.nodeValue;
+    return;
+  }
+  for (const name of present.getAttributeNames()) {
+    if (!wanted.hasAttribute(name)) present.removeAttribute(name);
+  }
+  for (const { name, value } of wanted.attributes) {
+    // The content security policy forbids the attribute, and allows the property.
+    if (name === "style") present.style.cssText = value;
+    else if (present.getAttribute(name) !== value) present.setAttribute(name, value);
+  }
+  updateChildren(present, wanted);
 }

@@ -1,53 +1,71 @@
 // The verdict, the problems, and the certificates that end first.
 
-import { byId, duration, el, fill, nodeButton } from "./dom.js";
+import { commandLine, prose } from "./commands.js";
+import { el, fill, keyed, row } from "./dom.js";
+import { nodeLink } from "./navigation.js";
+import { dateAndTime, duration } from "./words.js";
 
 const NAMES_SHOWN = 6;
 const PROBLEMS_SHOWN = 12;
-const AGE_REFRESH_MS = 10000;
-
-/** A status comes only when something changes, and the last snapshot grows older all the same. */
-let ageTimer = 0;
 
 /** @param {Status} status */
-export function showSummary({ cluster, pools, problems, refused, certificates, now_ms }) {
+function tally({ pools }) {
   const done = pools.reduce((sum, pool) => sum + Math.min(pool.ready, pool.expected), 0);
   const expected = pools.reduce((sum, pool) => sum + pool.expected, 0);
+  return { done, expected };
+}
+
+/** @param {Status} status */
+export function titleOf(status) {
+  const { done, expected } = tally(status);
+  const { name, phase } = status.cluster;
+  return name ? `${name} ${done}/${expected} ${phase}` : "muster";
+}
+
+/** @param {Status} status */
+export function showSummary(status) {
+  const { cluster, problems, refused, certificates } = status;
+  const { done, expected } = tally(status);
   const verb = cluster.phase === "failed" ? "has" : "is";
-  const verdict = cluster.name
-    ? el("span", `${cluster.name} ${verb} `, el(`span.word.${cluster.phase}`, cluster.phase), `: ${done} of ${expected} nodes done`)
-    : el("span", cluster.reason);
-  fill("verdict", [verdict]);
-  document.title = cluster.name ? `${cluster.name} ${done}/${expected} ${cluster.phase}` : "muster";
-  const holders = cluster.floating_holders.join(" and ") || "no connected load balancer";
-  const floating = cluster.floating_address && `floating address ${cluster.floating_address} on ${holders}`;
-  const received = Date.now();
-  const showFacts = () => {
-    const snapshot = lastSnapshot(cluster.snapshots, now_ms + Date.now() - received);
-    const facts = [`${cluster.distro} ${cluster.version}`, `spec ${cluster.generation}`, cluster.endpoint, floating, snapshot, problems.length ? "" : cluster.reason];
-    byId("facts").textContent = cluster.name && facts.filter(Boolean).join(" · ");
-  };
-  showFacts();
-  clearInterval(ageTimer);
-  ageTimer = setInterval(showFacts, AGE_REFRESH_MS);
+  const verdict = [`${cluster.name} ${verb} `, el(`span.word.${cluster.phase}`, cluster.phase), `: ${done} of ${expected} nodes done`];
+  fill("verdict", cluster.name ? verdict : prose(cluster.reason));
 
   const shown = problems.slice(0, PROBLEMS_SHOWN);
   const hidden = problems.length - shown.length;
+  const refusals = [...new Set(refused.map((machine) => machine.reason))];
   fill("problems", [
     ...shown.filter((problem) => !problem.consequence).map(problemCard),
-    ...[...new Set(refused.map((machine) => machine.reason))].slice(0, PROBLEMS_SHOWN).map((reason) => refusalCard(reason, refused)),
+    ...refusals.slice(0, PROBLEMS_SHOWN).map((reason) => refusalCard(reason, refused)),
     ...shown.filter((problem) => problem.consequence).map(problemCard),
     ...snapshotCards(cluster.snapshots),
-    ...(hidden ? [el("p.faint", `and ${hidden} more`)] : []),
+    hidden > 0 && el("p.faint", `and ${hidden} more`),
   ]);
-  fill("certificates", certificates.length ? [el("div.rows", ...certificates.flatMap(certificateRow))] : []);
+  const rows = certificates.map((it) => row(it.kind, nodeLink(it.node), ...certificateCells(it)));
+  fill("certificates", [rows.length > 0 && el("div.rows.certificates", ...rows)]);
+}
+
+/**
+ * A status comes only when something changes, and the last snapshot grows older all the same.
+ * @param {Status} status
+ * @param {number} nowMs by the coordinator's clock
+ */
+export function showFacts({ cluster, problems }, nowMs) {
+  const holders = cluster.floating_holders.join(" and ") || "no connected load balancer";
+  const facts = [
+    `${cluster.distro} ${cluster.version}`,
+    `spec ${cluster.generation}`,
+    cluster.endpoint,
+    cluster.floating_address && `floating address ${cluster.floating_address} on ${holders}`,
+    lastSnapshot(cluster.snapshots, nowMs),
+    problems.length === 0 && cluster.reason,
+  ];
+  fill("facts", cluster.name ? prose(facts.filter(Boolean).join(" · ")) : []);
 }
 
 /** @param {Certificate} certificate */
-function certificateRow({ node, name, kind, ends_ms, renewal_ms }) {
-  const date = (/** @type {number} */ ms) => new Date(ms).toLocaleString([], { hour12: false });
-  const renewal = renewal_ms ? `, to be renewed ${date(renewal_ms)}` : "";
-  return [nodeButton(node), el("span", name, el("span.faint", ` ${kind}${renewal}`)), el("span.number", date(ends_ms))];
+export function certificateCells({ name, kind, ends_ms, renewal_ms }) {
+  const renewal = renewal_ms ? `, to be renewed ${dateAndTime(renewal_ms)}` : "";
+  return [el("span", name, el("span.faint", ` ${kind}${renewal}`)), el("span.number", dateAndTime(ends_ms))];
 }
 
 /**
@@ -63,20 +81,31 @@ function lastSnapshot(snapshots, nowMs) {
 function snapshotCards(snapshots) {
   if (!snapshots) return [];
   const failures = [snapshots.failure, snapshots.copy_failure && `the copy to the bucket failed: ${snapshots.copy_failure}`];
-  return failures.filter(Boolean).map((failure) => el("div.problem.failed", el("p", el("span.word", "snapshots")), el("p", failure)));
+  return failures.filter(Boolean).map((failure) => el("div.problem.failed", el("p", el("span.word", "snapshots")), el("p", ...prose(failure))));
 }
 
 /** @param {Problem} problem */
-function problemCard({ phase, cause, summary, command, count, nodes, consequence }) {
-  const names = nodes.slice(0, NAMES_SHOWN);
+function headingOf({ phase, cause }) {
+  if (cause === "never-called") return { kind: phase, title: "never called" };
+  if (cause === "maintenance") return { kind: "maintenance", title: "in maintenance" };
   const isRemark = phase === "ready" || phase === "configured";
-  const title = cause === "never-called" ? "never called" : isRemark ? `${phase}, but` : phase;
-  return el(
-    `div.problem.${isRemark ? "waiting" : phase}`,
-    el("p", el("span.word", title), ...names.map(nodeButton), names.length > 0 && count > names.length && ` and ${count - names.length} more`),
-    el("p", summary),
-    !consequence && !summary.includes(command.split("  #")[0]) && el("code.faint", `$ ${command}`),
+  return isRemark ? { kind: "waiting", title: `${phase}, but` } : { kind: phase, title: phase };
+}
+
+/** @param {Problem} problem */
+function problemCard(problem) {
+  const { cause, summary, command, count, nodes, consequence } = problem;
+  const { kind, title } = headingOf(problem);
+  const names = nodes.slice(0, NAMES_SHOWN);
+  const more = names.length > 0 && count > names.length && `and ${count - names.length} more`;
+  const isInSummary = summary.includes(`\`${command.split("  # ")[0]}\``);
+  const card = el(
+    `div.problem.${kind}`,
+    el("p.names", el("span.word", title), ...names.map((name) => nodeLink(name)), more),
+    el("p", ...prose(summary)),
+    command && !consequence && !isInSummary && commandLine(command),
   );
+  return keyed(cause, card);
 }
 
 /**
@@ -87,5 +116,5 @@ function refusalCard(reason, refused) {
   const machines = refused.filter((machine) => machine.reason === reason);
   const names = machines.slice(0, NAMES_SHOWN).map(({ name, address }) => (name ? `${name} at ${address}` : address));
   const more = machines.length > names.length && ` and ${machines.length - names.length} more`;
-  return el("div.problem.failed", el("p", el("span.word", "refused"), ` ${names.join(", ")}`, more), el("p", reason));
+  return el("div.problem.failed", el("p", el("span.word", "refused"), ` ${names.join(", ")}`, more), el("p", ...prose(reason)));
 }

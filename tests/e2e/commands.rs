@@ -156,6 +156,40 @@ fn the_demo_configures_six_nodes_and_every_path_that_it_names_exists() {
 }
 
 #[test]
+fn the_demo_keeps_its_fleet_and_its_page_until_it_is_interrupted() {
+    let site = Site::offline("");
+    let mut demo = site.follow("said", &["demo", "--keep", "--dir", "demo"]);
+    site.holds("said", " status\n");
+    let said = site.read("said");
+    let line = |start: &str| {
+        let mut lines = said.lines().map(str::trim);
+        lines.find(|line| line.starts_with(start)).unwrap()
+    };
+    let arguments = line("muster --coordinator").split(' ').skip(1);
+    let mut status = site.command("muster");
+    let status = Ran::of(status.current_dir(site.path("demo")).args(arguments)).ok();
+    assert!(status.contains("6 of 6 nodes done"), "{status}");
+    let url = format!("{}api/nodes/gpu-0", line("http://127.0.0.1:"));
+    muster_tests::until(muster_tests::loopback::LIMIT, || {
+        let mut curl = site.command_at("curl");
+        let node = Ran::of(curl.args(["-fsS", "--noproxy", "*", &url])).result()?;
+        node.contains(r#""online":true"#).then_some(()).ok_or(node)
+    });
+
+    let children = format!("/proc/{0}/task/{0}/children", demo.id());
+    let agents = std::fs::read_to_string(children).unwrap();
+    assert_eq!(agents.split_whitespace().count(), 6);
+    demo.signal("INT");
+    site.holds("said", "Everything has stopped");
+    muster_tests::until(muster_tests::loopback::LIMIT, || {
+        demo.has_ended().then_some(()).ok_or_else(|| demo.log())
+    });
+    for agent in agents.split_whitespace() {
+        assert!(!std::path::Path::new("/proc").join(agent).exists());
+    }
+}
+
+#[test]
 fn every_example_is_valid() {
     let site = Site::offline("");
     let examples = repository()

@@ -6,7 +6,7 @@ use muster_tests::lab::{COORDINATOR, LIMIT, Lab, Machine};
 use muster_tests::programs::Background;
 use muster_tests::{find_node, until};
 
-use crate::{HEADS, LB, WORKERS, everything, expect, machine, nodes, recovery};
+use crate::{HEADS, LB, WORKERS, everything, expect, machine, nodes, page, recovery};
 
 fn expect_the_full_cluster(lab: &Lab) {
     assert!(
@@ -116,6 +116,7 @@ fn six_machines_that_boot_together_form_one_cluster() {
     lab.kubectl(&["-n", "kube-system", "get", "lease", "muster-write-check"])
         .ok();
     lab.on(LB, "cloud-init schema --system").ok();
+    page::the_page_shows_the_cluster_and_all_of_a_server(&lab);
     recovery::the_store_is_lost_and_nothing_is_restarted(&lab, &apply);
 }
 

@@ -20,6 +20,7 @@ mod hetzner;
 mod k3s;
 mod operations;
 mod packages;
+mod page;
 mod preparation;
 mod rancher_disasters;
 mod recovery;

@@ -4,7 +4,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use fantoccini::{Client, ClientBuilder};
+use fantoccini::actions::{InputSource, KeyAction, KeyActions};
+use fantoccini::{Client, ClientBuilder, Locator};
 use hyper_util::client::legacy::connect::HttpConnector;
 use serde_json::{Value, json};
 
@@ -19,6 +20,21 @@ pub struct Browser {
 impl Browser {
     /// No name resolves in it, so it reaches nothing but loopback.
     pub async fn open(url: &str, dark: bool) -> Self {
+        Self::with_options(url, dark, json!({})).await
+    }
+
+    /// With a touch screen of 390 by 844 pixels.
+    pub async fn on_a_phone(url: &str) -> Self {
+        let screen = json!({"width": 390, "height": 844, "pixelRatio": 1});
+        Self::with_options(
+            url,
+            false,
+            json!({"mobileEmulation": {"deviceMetrics": screen}}),
+        )
+        .await
+    }
+
+    async fn with_options(url: &str, dark: bool, mut options: Value) -> Self {
         let profile = tempfile::tempdir().unwrap();
         let log = profile.path().join("driver.log");
         let mut driver = Command::new("chromedriver");
@@ -48,7 +64,8 @@ impl Browser {
             "--window-size=1400,1100",
             &format!("--blink-settings=preferredColorScheme={}", u8::from(!dark)),
         ];
-        let capabilities = json!({"goog:chromeOptions": {"args": args}});
+        options["args"] = json!(args);
+        let capabilities = json!({"goog:chromeOptions": options});
         let mut builder = ClientBuilder::new(HttpConnector::new());
         let page = builder
             .capabilities(capabilities.as_object().unwrap().clone())
@@ -91,6 +108,35 @@ impl Browser {
             );
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
+    }
+
+    /// Waits until the expression is true.
+    pub async fn until(&self, expression: &str) {
+        let started = Instant::now();
+        while self.value(expression).await != true {
+            assert!(
+                started.elapsed() < LIMIT,
+                "{expression} is not true of:\n{}",
+                self.value("document.body.innerText").await
+            );
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    pub async fn click(&self, selector: &str) {
+        let element = self.page.find(Locator::Css(selector)).await.unwrap();
+        element.click().await.unwrap();
+    }
+
+    /// Presses each of these keys, wherever the focus is.
+    pub async fn press(&self, keys: &str) {
+        let mut actions = KeyActions::new("keyboard".into());
+        for value in keys.chars() {
+            actions = actions
+                .then(KeyAction::Down { value })
+                .then(KeyAction::Up { value });
+        }
+        self.page.perform_actions(actions).await.unwrap();
     }
 
     /// Saves a picture, if `MUSTER_SCREENSHOTS` names a folder.

@@ -10,6 +10,7 @@ pub mod lab;
 pub mod loopback;
 pub mod postgres;
 pub mod programs;
+pub mod relay;
 pub mod release;
 pub mod s3;
 pub mod web;

@@ -177,6 +177,9 @@ pub enum Command {
         /// A new or empty folder for the nodes' files [default: a new temporary one]
         #[arg(long)]
         dir: Option<PathBuf>,
+        /// Leave the fleet running, and serve its page, until Ctrl-C
+        #[arg(long)]
+        keep: bool,
     },
     /// Print a shell's completions
     Completions {

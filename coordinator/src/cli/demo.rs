@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, ensure};
 use console::Term;
 use muster_proto::v1::Phase;
 use muster_proto::{CoordinatorAddress, Host};
 use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
 
-use super::args::TokenScope;
+use super::args::{DEFAULT_SECRETS, TokenScope};
 use super::progress::Progress;
 use super::screen::Screen;
 use super::screen::status::{self, Extent};
@@ -20,6 +21,7 @@ use super::{apply, offline, print};
 use crate::client::Client;
 use crate::secrets::Secrets;
 use crate::serve::{Coordinator, Credentials};
+use crate::web::Page;
 
 const SPEC: &str = include_str!("../../../examples/crusoe-rke2/cluster.yaml");
 /// Name, pool, and the last byte of a loopback address.
@@ -39,7 +41,16 @@ No Kubernetes is started, and the InfiniBand devices and GPUs are simulated.
 
 ";
 
-pub async fn demo(dir: Option<PathBuf>) -> anyhow::Result<()> {
+pub async fn demo(dir: Option<PathBuf>, keep: bool) -> anyhow::Result<()> {
+    // These are caught before any agent starts, so that none is left behind.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let stop = async {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    };
     let dir = prepare(dir)?;
     print(INTRODUCTION)?;
     let secrets = Secrets::generate()?;
@@ -56,17 +67,35 @@ pub async fn demo(dir: Option<PathBuf>) -> anyhow::Result<()> {
     for machine in MACHINES {
         agents.push(boot(&dir, machine, &secrets, &address)?);
     }
-    let mut waiter = Waiter::default();
-    let formed = tokio::select! {
+    let tour = async {
+        show_formation(&dir, &secrets, &address).await?;
+        if keep {
+            serve_page(&dir, &secrets, &address).await?;
+        }
+        Ok(())
+    };
+    let ended = tokio::select! {
         ended = coordinator.run() => ended,
-        formed = tokio::time::timeout(TIME_LIMIT, form(&secrets, address, &mut waiter)) => formed.unwrap_or(Ok(())),
-        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+        toured = tour => toured,
+        () = stop => if keep { Ok(()) } else { Err(anyhow!("interrupted")) },
     };
     for agent in &mut agents {
         agent.kill().await?;
     }
-    formed?;
+    ended?;
+    print("\nEverything has stopped again.\n")
+}
 
+/// Applies the spec, waits for the verdict, and prints it.
+async fn show_formation(
+    dir: &Path,
+    secrets: &Secrets,
+    address: &CoordinatorAddress,
+) -> anyhow::Result<()> {
+    let mut waiter = Waiter::default();
+    tokio::time::timeout(TIME_LIMIT, form(secrets, address.clone(), &mut waiter))
+        .await
+        .unwrap_or(Ok(()))?;
     let status = waiter.latest.unwrap_or_default();
     print(&status::render(
         Screen::of(&Term::stdout()),
@@ -81,13 +110,39 @@ pub async fn demo(dir: Option<PathBuf>) -> anyhow::Result<()> {
         "the nodes were not configured; their logs are in {dir}"
     );
     print(&format!(
-        "\nEverything has stopped again. What each node received is under {dir}:\n  \
+        "\nWhat each node received is under {dir}:\n  \
          lb/etc/haproxy/haproxy.cfg              the three heads as backends\n  \
          head-0/etc/rancher/rke2/config.yaml.d/  the founder: the server token, and no server to join\n  \
          head-1/etc/rancher/rke2/config.yaml.d/  joins through the load balancer\n  \
          gpu-0/etc/rancher/rke2/config.yaml.d/   a different token, which joins workers only\n  \
          gpu-0/etc/nccl.conf                     its eight InfiniBand ports, and not its Ethernet one\n"
     ))
+}
+
+/// Serves the page for as long as the demo runs, and says how to reach the fleet with commands.
+async fn serve_page(
+    dir: &Path,
+    secrets: &Secrets,
+    address: &CoordinatorAddress,
+) -> anyhow::Result<()> {
+    offline::create(
+        &dir.join(DEFAULT_SECRETS),
+        secrets.to_text()?.expose(),
+        0o600,
+    )?;
+    let page = Page::listen(0)
+        .await
+        .context("cannot listen for the page")?;
+    print(&format!(
+        "\nThe fleet keeps running until Ctrl-C. Its page is at\n  {}\n\
+         Commands work too, in {}:\n  \
+         muster --coordinator {address} status\n",
+        page.url()?,
+        dir.display()
+    ))?;
+    Ok(page
+        .serve(Client::new(vec![address.clone()], secrets)?)
+        .await?)
 }
 
 fn prepare(dir: Option<PathBuf>) -> anyhow::Result<PathBuf> {

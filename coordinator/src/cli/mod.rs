@@ -145,7 +145,7 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Snapshot(command) => block_on(snapshots::snapshot(&global, command)),
         Command::Backup { file } => block_on(backups::backup(&global, &file)),
         Command::Restore(args) => block_on(backups::restore(&global, args)),
-        Command::Demo { dir } => block_on(demo::demo(dir)),
+        Command::Demo { dir, keep } => block_on(demo::demo(dir, keep)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "muster", &mut script);

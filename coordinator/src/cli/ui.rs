@@ -1,14 +1,12 @@
 //! `muster ui`.
 
-use std::net::Ipv4Addr;
-
 use anyhow::Context;
 use muster_proto::v1::WatchRequest;
 use serde_json::json;
 
 use super::args::Global;
 use crate::client::ClientError;
-use crate::web;
+use crate::web::Page;
 
 pub async fn ui(global: &Global, port: u16) -> anyhow::Result<()> {
     let client = global.viewer()?;
@@ -27,12 +25,11 @@ pub async fn ui(global: &Global, port: u16) -> anyhow::Result<()> {
     {
         return Err(error.into());
     }
-    let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await;
-    let listener = listener
+    let page = Page::listen(port)
+        .await
         .with_context(|| format!("cannot listen on port {port}; choose another with --port"))?;
-    let path = web::secret_path();
-    let url = format!("http://{}{path}", listener.local_addr()?);
+    let url = page.url()?;
     global.answer(&json!({"url": url}), &url)?;
     tell!("Open that address in a browser. Ctrl-C ends it.");
-    Ok(web::serve(listener, &path, client).await?)
+    Ok(page.serve(client).await?)
 }

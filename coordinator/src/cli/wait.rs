@@ -162,6 +162,7 @@ pub async fn wait(global: &Global, args: WaitArgs) -> anyhow::Result<()> {
     let request = WatchRequest {
         machines: args.machine,
         pool: args.pool.map(|pool| pool.to_string()).unwrap_or_default(),
+        ..WatchRequest::default()
     };
     let mut waiter = Waiter {
         request,

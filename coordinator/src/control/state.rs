@@ -445,6 +445,12 @@ impl State {
                 .event(self.clock.now(), Author::Muster, kind, node, &text);
         }
         self.history.transitions(decision.transitions);
+        // This follows the transitions, since one of them would start the node's time again.
+        for change in &decision.changes {
+            if let Change::Node(name, None) = change {
+                self.history.removal(name, self.clock.now());
+            }
+        }
         for (name, key) in decision.dismissed {
             if self.links.get(&name).is_some_and(|link| link.key == key)
                 && let Some(link) = self.links.remove(&name)

@@ -169,6 +169,11 @@ pub fn describe(notice: &Notice) -> (Kind, Option<&NodeName>, String) {
     match notice {
         Notice::Founded(ca) => of_cluster("founded", ca),
         Notice::Adopted(ca) => of_cluster("adopted", ca),
+        Notice::Admitted(node, pool) => (
+            Kind::Enrol,
+            Some(node),
+            format!("it enrolled in pool {pool}, with an operator's approval"),
+        ),
         Notice::Restored(node) => (
             Kind::ClusterRestore,
             Some(node),

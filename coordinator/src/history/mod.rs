@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use muster_core::model::Time;
 use muster_core::planner::Transition;
 use muster_proto::NodeName;
-use muster_proto::v1::{Event, EventList, LogLines, Output, OverviewResponse};
+use muster_proto::v1::{Event, EventList, LogLines, Output, OverviewResponse, Timeline};
 use prost::Message;
 use rusqlite::Connection;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
@@ -94,6 +94,7 @@ type Read = Box<dyn FnOnce(Result<&Connection, &str>) + Send>;
 enum Write {
     Event(Kind, Event),
     Transitions(Vec<Transition>),
+    Removal(NodeName, Time),
     Output(
         NodeName,
         Time,
@@ -143,6 +144,11 @@ impl History {
         }
     }
 
+    /// Stops the node's timeline, if it has not reached its goal.
+    pub fn removal(&self, node: &NodeName, at: Time) {
+        self.send(Request::Write(Write::Removal(node.clone(), at)));
+    }
+
     pub fn output(&self, node: &NodeName, at: Time, mut output: Output) {
         output.lines.truncate(MAX_LINES);
         output.lines.shrink_to_fit();
@@ -188,6 +194,11 @@ impl History {
         overview: OverviewResponse,
     ) -> Result<OverviewResponse, HistoryError> {
         self.read(move |database| timelines::read(database, overview))
+            .await
+    }
+
+    pub async fn timeline(&self, node: NodeName) -> Result<Option<Timeline>, HistoryError> {
+        self.read(move |database| timelines::of_node(database, node.as_str()))
             .await
     }
 
@@ -278,6 +289,7 @@ impl Writer {
                         }
                     }
                 }
+                Write::Removal(node, at) => timelines.stop(&transaction, &node, at)?,
                 Write::Output(node, at, output, _) => {
                     self.output.add(&transaction, &node, at, output)?
                 }

@@ -119,6 +119,48 @@ async fn a_timeline_ends_when_its_node_is_first_done_and_its_spans_add_up() {
 }
 
 #[tokio::test]
+async fn a_removal_stops_a_timeline_and_one_that_is_undone_lets_it_go_on() {
+    let dir = tempfile::tempdir().unwrap();
+    let history = History::open(dir.path());
+    let begin = |node: &str, at, label: &str| {
+        history.transitions(vec![Transition {
+            node: name(node),
+            at: Time(at),
+            phase: Phase::Waiting,
+            cause: "",
+            label: label.into(),
+            summary: String::new(),
+            done: label.is_empty(),
+        }]);
+    };
+    for node in ["connected", "away"] {
+        history.event(Time(0), Author::Muster, Kind::Enrol, Some(&name(node)), "");
+        begin(node, 1000, "machine");
+    }
+    begin("away", 2000, "offline");
+    history.removal(&name("connected"), Time(4000));
+    history.removal(&name("away"), Time(9000));
+    let much_later = OverviewResponse {
+        now_ms: 1_000_000,
+        ..OverviewResponse::default()
+    };
+    let spent = history.add_timelines(much_later).await.unwrap().spent;
+    assert_eq!(
+        (
+            spent[0].label.as_str(),
+            spent[0].longest_ms,
+            spent[0].mean_ms
+        ),
+        ("machine", 3000, 2000)
+    );
+    assert!(spent[1..].iter().all(|other| other.longest_ms == 0));
+
+    begin("connected", 12_000, "");
+    let timeline = history.timeline(name("connected")).await.unwrap().unwrap();
+    assert_eq!(timeline.done_ms, 12_000);
+}
+
+#[tokio::test]
 async fn a_damaged_file_is_named_and_left_alone() {
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join("history.db"), [b'x'; 4096]).unwrap();

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
+use muster_core::model::Time;
 use muster_core::planner::Transition;
-use muster_proto::v1::{OverviewResponse, Span, TimeSpent, Timeline};
+use muster_proto::NodeName;
+use muster_proto::v1::{OverviewResponse, Phase, Span, TimeSpent, Timeline};
 use prost::Message;
 use rusqlite::{Connection, OptionalExtension, params};
 
@@ -18,6 +20,7 @@ const SHORTEST_SPAN_MS: u64 = 20;
 const FIRST_SHOWN: usize = 24;
 const SLOWEST_SHOWN: usize = 24;
 const LABELS_SHOWN: usize = 12;
+const REMOVED: &str = "removed";
 
 /// The nodes that have not reached their goal yet. The transitions of all others cost no query.
 pub struct Unfinished(HashSet<String>);
@@ -63,23 +66,12 @@ impl Edits<'_> {
         database: &Connection,
         transition: &Transition,
     ) -> rusqlite::Result<bool> {
-        if !self.open.contains(transition.node.as_str()) {
+        let Some(timeline) = self.unfinished(database, &transition.node)? else {
             return Ok(false);
-        }
-        let timeline = match self.changed.entry(transition.node.to_string()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => {
-                let mut query =
-                    database.prepare_cached("SELECT body FROM timelines WHERE node = ?")?;
-                let Some(stored) = query.query_row([place.key()], decode).optional()? else {
-                    return Ok(false);
-                };
-                place.insert(stored)
-            }
         };
         if transition.done {
-            self.open.remove(transition.node.as_str());
             timeline.done_ms = transition.at.0;
+            self.open.remove(transition.node.as_str());
             return Ok(true);
         }
         let is_full = timeline.spans.len() >= MAX_SPANS;
@@ -99,6 +91,43 @@ impl Edits<'_> {
             timeline.spans.push(span);
         }
         Ok(false)
+    }
+
+    /// Notes that the node has been removed. The timeline stays open, since a removal can be undone.
+    pub fn stop(
+        &mut self,
+        database: &Connection,
+        node: &NodeName,
+        at: Time,
+    ) -> rusqlite::Result<()> {
+        let Some(timeline) = self.unfinished(database, node)? else {
+            return Ok(());
+        };
+        // The time of a machine that was away has stopped already.
+        let stopped = timeline.spans.pop_if(|last| takes_no_time(last));
+        timeline.spans.push(Span {
+            at_ms: stopped.map_or(at.0, |last| last.at_ms),
+            phase: Phase::Removing.into(),
+            label: REMOVED.to_owned(),
+        });
+        Ok(())
+    }
+
+    /// Returns the node's timeline for a change, unless the node has reached its goal.
+    fn unfinished(
+        &mut self,
+        database: &Connection,
+        node: &NodeName,
+    ) -> rusqlite::Result<Option<&mut Timeline>> {
+        if !self.open.contains(node.as_str()) {
+            return Ok(None);
+        }
+        Ok(match self.changed.entry(node.to_string()) {
+            Entry::Occupied(known) => Some(known.into_mut()),
+            Entry::Vacant(place) => {
+                of_node(database, node.as_str())?.map(|stored| place.insert(stored))
+            }
+        })
     }
 
     pub fn save(self, database: &Connection) -> rusqlite::Result<()> {
@@ -130,6 +159,18 @@ fn decode(row: &rusqlite::Row) -> rusqlite::Result<Timeline> {
     Ok(Timeline::decode(row.get_ref(0)?.as_blob()?).unwrap_or_default())
 }
 
+/// Whether a timeline that ends with this span has stopped, since its machine has gone.
+fn takes_no_time(last: &Span) -> bool {
+    last.label == "offline" || last.label == REMOVED
+}
+
+pub fn of_node(database: &Connection, node: &str) -> rusqlite::Result<Option<Timeline>> {
+    database
+        .prepare_cached("SELECT body FROM timelines WHERE node = ?")?
+        .query_row([node], decode)
+        .optional()
+}
+
 fn all(database: &Connection) -> rusqlite::Result<Vec<Timeline>> {
     database
         .prepare_cached("SELECT body FROM timelines")?
@@ -145,8 +186,7 @@ pub fn read(
     timelines.retain(|timeline| !timeline.spans.is_empty());
     let start = |timeline: &Timeline| timeline.spans[0].at_ms;
     let end = |timeline: &Timeline| match timeline.spans.last() {
-        // A machine that went away before it was ready takes no more time.
-        Some(last) if timeline.done_ms == 0 && last.label == "offline" => last.at_ms,
+        Some(last) if timeline.done_ms == 0 && takes_no_time(last) => last.at_ms,
         _ if timeline.done_ms == 0 => overview.now_ms,
         _ => timeline.done_ms,
     };

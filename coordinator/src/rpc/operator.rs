@@ -439,8 +439,12 @@ impl Operator for OperatorService {
     }
 
     async fn overview(&self, request: Request<OverviewRequest>) -> Answer<OverviewResponse> {
-        self.authorise(Role::Viewer, request)?;
-        views::overview(&self.control).await.map(Response::new)
+        let (_, request) = self.authorise(Role::Viewer, request)?;
+        let overview = match request.node.as_str() {
+            "" => views::overview(&self.control).await,
+            name => views::overview_of(&self.control, name).await,
+        };
+        overview.map(Response::new)
     }
 
     async fn add_operator(

@@ -18,6 +18,8 @@ use crate::history::{History, HistoryError, Page, Position};
 
 /// A watcher gets a status at most this often, and never more than a tenth of the loop's time.
 const WATCH_PAUSE: Duration = Duration::from_millis(50);
+/// This is less than a tick, so that each tick of an idle coordinator brings a heartbeat.
+const HEARTBEAT_PAUSE: Duration = Duration::from_millis(500);
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
 const EXPLAINED_LINES: u32 = 12;
 
@@ -46,9 +48,11 @@ where
 }
 
 pub fn watch(mut control: Control, access: Access, request: WatchRequest) -> Stream<v1::Status> {
+    let wants_heartbeats = request.heartbeats;
     let request = Arc::new(request);
     stream(access, async move |sender| {
         let mut last = None;
+        let mut last_sent = Instant::now();
         loop {
             control.rounds.mark_unchanged();
             let request = request.clone();
@@ -65,6 +69,14 @@ pub fn watch(mut control: Control, access: Access, request: WatchRequest) -> Str
                 };
                 last = Some(current);
                 let _ = sender.send(Ok(status)).await;
+                last_sent = Instant::now();
+            } else if wants_heartbeats && last_sent.elapsed() >= HEARTBEAT_PAUSE {
+                let heartbeat = v1::Status {
+                    now_ms: control.clock.now().0,
+                    ..v1::Status::default()
+                };
+                let _ = sender.send(Ok(heartbeat)).await;
+                last_sent = Instant::now();
             }
             tokio::time::sleep(WATCH_PAUSE.max(cost * 10)).await;
             control
@@ -223,6 +235,23 @@ pub async fn overview(control: &Control) -> Result<OverviewResponse, Status> {
             ..overview
         })
         .await?)
+}
+
+pub async fn overview_of(control: &Control, name: &str) -> Result<OverviewResponse, Status> {
+    let name: NodeName = name.parse().map_err(invalid)?;
+    let asked = name.clone();
+    let overview = control
+        .read(move |state| Some(state.planner()?.overview_of(&asked, state.now())))
+        .await?;
+    // The facts are worth having without the history.
+    let timeline = control.history.timeline(name).await.ok().flatten();
+    let timeline = timeline.filter(|timeline| !timeline.spans.is_empty());
+    Ok(OverviewResponse {
+        timeline_count: timeline.is_some().into(),
+        timelines: Vec::from_iter(timeline),
+        now_ms: control.clock.now().0,
+        ..overview.unwrap_or_default()
+    })
 }
 
 fn unknown(name: &NodeName) -> Status {

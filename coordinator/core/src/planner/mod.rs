@@ -39,7 +39,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use muster_proto::v1::Assignment;
-use muster_proto::{Digest, NodeName, Secret};
+use muster_proto::{Digest, NodeName, PoolName, Secret};
 
 pub use admission::{Admission, Application, Refusal};
 pub(crate) use context::Context;
@@ -80,6 +80,8 @@ pub enum Notice {
     Founded(Digest),
     /// A cluster with this identity was found running.
     Adopted(Digest),
+    /// A pending machine has enrolled in this pool, since an operator has approved it.
+    Admitted(NodeName, PoolName),
     DrainBegun(NodeName),
     RestartBegun(NodeName),
     /// The node's certificates are being renewed.

@@ -166,6 +166,13 @@ pub(crate) fn ports_at(revision: Revision, found: &[RdmaPort]) -> Vec<RdmaPort> 
     found.iter().map(seen).collect()
 }
 
+/// How many usable ports a node must have.
+pub(crate) fn ports_needed(wanted: &Infiniband) -> usize {
+    wanted
+        .ports
+        .map_or(wanted.devices.len().max(1), |ports| ports as usize)
+}
+
 /// The usable ports, or what the node lacks.
 pub fn choose<'a>(wanted: &Infiniband, found: &'a [RdmaPort]) -> Result<Fabric<'a>, String> {
     let mut ports = candidates(wanted, found);
@@ -186,9 +193,7 @@ pub fn choose<'a>(wanted: &Infiniband, found: &'a [RdmaPort]) -> Result<Fabric<'
         .collect();
     ports.retain(|port| fault(wanted, port).is_none());
 
-    let needed = wanted
-        .ports
-        .map_or(wanted.devices.len().max(1), |ports| ports as usize);
+    let needed = ports_needed(wanted);
     // Without `ports`, one card's second port cannot stand in for another card.
     let usable_devices = wanted
         .devices

@@ -50,6 +50,14 @@ pub(super) fn first_to_end(cx: &Context, now: Time) -> Vec<v1::Certificate> {
         .collect()
 }
 
+/// Every certificate that this node has reported.
+pub(super) fn of_node(cx: &Context, node: EnrolledNode, now: Time) -> Vec<v1::Certificate> {
+    certificates_of(node)
+        .iter()
+        .map(|certificate| describe(cx, node, certificate, now))
+        .collect()
+}
+
 fn certificates_of(node: EnrolledNode<'_>) -> &[Certificate] {
     match &node.state.observed().certificates {
         Some(certificates) => &certificates.list,

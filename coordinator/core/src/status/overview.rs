@@ -1,7 +1,10 @@
-//! What the load balancers send to, and the state of the InfiniBand ports.
+//! What the load balancers send to, the state of the InfiniBand ports, and one node's details.
 
+use muster_proto::NodeName;
 use muster_proto::v1::{Backend, Balancer, NodeFabric, OverviewResponse};
 
+use super::certificates;
+use crate::model::Time;
 use crate::planner::Planner;
 use crate::planner::assignment::corrections;
 use crate::planner::context::{Context, EnrolledNode};
@@ -34,6 +37,22 @@ impl Planner {
             ..OverviewResponse::default()
         }
     }
+
+    /// The ports, facts and certificates of one node. It is empty if no such node is enrolled.
+    pub fn overview_of(&self, name: &NodeName, now: Time) -> OverviewResponse {
+        let cx = self.context();
+        let Some(node) = cx.node(name) else {
+            return OverviewResponse::default();
+        };
+        let fabric = fabric_of(cx, node);
+        OverviewResponse {
+            fabric_count: fabric.is_some().into(),
+            fabrics: Vec::from_iter(fabric),
+            facts: node.facts().cloned(),
+            certificates: certificates::of_node(cx, node, now),
+            ..OverviewResponse::default()
+        }
+    }
 }
 
 fn fabric_of(cx: &Context, node: EnrolledNode) -> Option<NodeFabric> {
@@ -46,6 +65,7 @@ fn fabric_of(cx: &Context, node: EnrolledNode) -> Option<NodeFabric> {
         node: node.name.to_string(),
         lack: fabric::choose(&wanted, &ports).err().unwrap_or_default(),
         ports: fabric::port_map(&wanted, &ports),
+        expected: u32::try_from(fabric::ports_needed(&wanted)).unwrap_or(u32::MAX),
     })
 }
 
@@ -57,6 +77,7 @@ fn balancer(cx: &Context, node: EnrolledNode) -> Balancer {
             node: name.to_string(),
             address: address.to_string(),
             serving: server.map(|server| server.observed().serves_api),
+            not_started: !cx.spec().kubernetes.start,
         });
     }
     Balancer {

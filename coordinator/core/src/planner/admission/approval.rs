@@ -6,13 +6,13 @@ use muster_proto::{Digest, NodeName, PoolName};
 
 use super::{PendingMachine, revocations};
 use crate::model::{Reason, Revocation, Time};
-use crate::planner::Declined;
 use crate::planner::actions::Action;
 use crate::planner::commands::Answer;
 use crate::planner::context::Context;
 use crate::planner::fleet::Enrolment;
 use crate::planner::membership::cleanups;
 use crate::planner::operations::removal;
+use crate::planner::{Declined, Notice};
 
 pub(crate) fn approve(
     cx: &Context,
@@ -72,6 +72,10 @@ fn let_in(cx: &Context, key: Digest, machine: &PendingMachine) -> Result<Answer,
         ..Enrolment::new(key, pool.clone())
     };
     actions.push(Action::Enrol(name.clone(), Box::new(enrolment)));
+    actions.push(Action::Announce(Notice::Admitted(
+        name.clone(),
+        pool.clone(),
+    )));
     Ok(Answer::new(
         format!("{name} is admitted to pool {pool}"),
         actions,

@@ -1,7 +1,12 @@
 //! `muster ui`, in a browser.
 
+mod content;
+mod freshness;
+mod input;
+
 use fantoccini::Locator;
 use fantoccini::actions::{InputSource, MOUSE_BUTTON_LEFT, MouseActions, PointerAction};
+use fantoccini::key::Key;
 use muster::secrets::Secrets;
 use muster_proto::v1::EnrolRequest;
 use muster_proto::v1::agent_client::AgentClient;
@@ -19,6 +24,15 @@ fn ui(site: &Site, options: &[&str]) -> (Background, String) {
     let ui = site.follow("url", &[options, &["ui"]].concat());
     site.holds("url", "/\n");
     (ui, site.read("url").trim().to_owned())
+}
+
+/// Clicks the node's tile, and waits for its panel.
+async fn open_node(browser: &Browser, name: &str) {
+    let tile = format!("#fleet a[href='#{name}']");
+    browser.shows("#fleet", &[name]).await;
+    browser.click(&tile).await;
+    browser.shows("#node-name", &[name]).await;
+    browser.shows("#node-state", &["pool "]).await;
 }
 
 #[tokio::test]
@@ -167,7 +181,7 @@ async fn enrol_a_fleet(site: &Site) {
 }
 
 #[tokio::test]
-async fn ten_thousand_nodes_fit_one_screen_cost_no_elements_and_each_can_be_clicked() {
+async fn ten_thousand_nodes_fit_one_screen_cost_no_elements_and_each_can_be_chosen() {
     let site = Site::serving(&format!(
         "version: 1\nname: fleet\nkubernetes: {{distro: none}}\npools: {{gpu: {{count: {FLEET}}}}}\n"
     ));
@@ -219,4 +233,10 @@ async fn ten_thousand_nodes_fit_one_screen_cost_no_elements_and_each_can_be_clic
         .shows("#node", &["n-5: its agent is not connected"])
         .await;
     browser.photograph("fleet").await;
+
+    let keys = [Key::Escape, Key::Right, Key::Enter].map(char::from);
+    browser.press(&String::from_iter(keys)).await;
+    browser
+        .shows("#node", &["n-6: its agent is not connected"])
+        .await;
 }
