@@ -67,14 +67,19 @@ function showNotice(id, notice) {
   byId(id).hidden = !notice;
 }
 
+/** @param {boolean} isCurrent */
+function showTitle(isCurrent) {
+  const title = status ? titleOf(status) : "muster";
+  document.title = isCurrent ? title : `Out of date: ${status?.cluster.name || "muster"}`;
+}
+
 /** This runs on a timer of its own, since a request that hangs reports nothing. */
 function showFreshness() {
   const trouble = statusTrouble();
   showNotice("trouble", statusFreshness.notice("This page", trouble));
   byId("content").classList.toggle("stale", Boolean(trouble));
   fill("updated", [statusFreshness.confirmedAt > 0 && `Updated ${clock(statusFreshness.confirmedAt)}`]);
-  const title = status ? titleOf(status) : "muster";
-  document.title = trouble ? `Out of date: ${status?.cluster.name || "muster"}` : title;
+  showTitle(!trouble);
 
   // Without a spec there is no overview, and the verdict says so.
   const ownTrouble = trouble || !status?.cluster.name ? "" : overviewFreshness.reason("the latest has not come yet");
@@ -112,6 +117,8 @@ async function repeat(pauseMs, refresh) {
   }
 }
 
+// A browser may stop a hidden tab's timers altogether, and its title would then stay as it is.
+document.addEventListener("freeze", () => showTitle(false));
 startNavigation(chooseNode);
 startFind(() => {
   drawFleet();

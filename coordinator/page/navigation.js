@@ -85,8 +85,12 @@ function keepingPlace(change) {
 export function restoreScroll() {
   if (isScrollRestored) return;
   isScrollRestored = true;
-  const saved = Number(sessionStorage.getItem(SCROLL_KEY));
-  if (saved && scrollY === 0) scrollTo(0, saved);
+  try {
+    const saved = Number(sessionStorage.getItem(SCROLL_KEY));
+    if (saved && scrollY === 0) scrollTo(0, saved);
+  } catch {
+    // The browser forbids storage, so the page begins at its top.
+  }
 }
 
 /** @param {(name: string) => void} listener is told of each newly chosen node, and of none */

@@ -114,7 +114,7 @@ function state({ node, namesakes, refused, now_ms }) {
 
 /** @param {Explanation} explanation */
 function why({ node, chain, root }) {
-  if (!node?.reason) return [];
+  if (!node) return [];
   const story = chain.join(", ");
   return [
     el("p", ...prose(story)),
@@ -164,7 +164,7 @@ function serviceLogs(name, { root, output: rootOutput, services, services_missin
 }
 
 /** @param {Facts} facts */
-function facts({ hostname, fqdn, architecture, os, instance, addresses, gpus, sandboxed }) {
+function facts({ hostname, fqdn, architecture, os, instance, addresses, link_address, gpus, sandboxed }) {
   const list = (/** @type {(string | undefined)[]} */ ...parts) => parts.filter(Boolean).join(", ");
   const interfaces = addresses.slice(0, ADDRESSES_SHOWN).map((it) => `${it.address} on ${it.interface}`);
   const more = addresses.length - interfaces.length;
@@ -172,6 +172,7 @@ function facts({ hostname, fqdn, architecture, os, instance, addresses, gpus, sa
     Hostname: fqdn || hostname,
     System: list(os ? `${os.id} ${os.version}`.trim() : "", architecture, os?.init),
     Addresses: list(...interfaces, more > 0 ? `and ${more} more` : ""),
+    "Calls from": link_address,
     GPUs: gpus > 0 ? String(gpus) : "",
     Cloud: list(instance?.cloud, instance?.region, instance?.zone),
     Instance: instance?.id,

@@ -31,7 +31,7 @@ interface Timeline { node: string; spans: { at_ms: number; phase: Phase; label: 
 interface Backend { node: string; address: string; serving: boolean | null; not_started: boolean }
 interface NodeFabric { node: string; lack: string; expected: number; ports: { name: string; rate_gbps: number; fault: string }[] }
 interface Facts {
-  hostname: string; fqdn: string; architecture: string; sandboxed: boolean; gpus: number;
+  hostname: string; fqdn: string; architecture: string; link_address: string; sandboxed: boolean; gpus: number;
   addresses: { interface: string; address: string }[];
   os: { id: string; version: string; init: string } | null;
   instance: { cloud: string; id: string; region: string; zone: string; dmi_vendor: string; dmi_product: string; dmi_serial: string; dmi_uuid: string } | null;
