@@ -21,6 +21,7 @@ mod k3s;
 mod no_shell;
 mod operations;
 mod packages;
+mod page;
 mod preparation;
 mod rancher_disasters;
 mod recovery;
