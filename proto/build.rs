@@ -6,6 +6,7 @@ const PRINTED: &str = "
     ApplyResponse Outcome PlanResponse ChangeGroup StepChange OperatorList OperatorEntry
     SnapshotList SnapshotEntry UnusableSnapshot
     Certificate CertificateList
+    SpecList SpecEntry
     Explanation LogLine ServiceLog Event
     OverviewResponse Balancer Backend NodeFabric FabricPort Timeline Span TimeSpent
     Facts InterfaceAddress RdmaPort OperatingSystem Instance";

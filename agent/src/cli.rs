@@ -47,7 +47,11 @@ enum Command {
     /// Print what the agent would report about this machine, as JSON
     Facts,
     /// Say what the running agent is doing, or why it cannot enrol
-    Status,
+    Status {
+        /// How to print it
+        #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+        output: status::Format,
+    },
     /// Copy this program into place and enable its service, for an image; starts nothing
     Install {
         /// The image's init system [default: the one that runs, or else is installed]
@@ -103,7 +107,7 @@ fn execute(cli: Cli) -> anyhow::Result<()> {
             return outcome;
         }
         Command::Facts => serde_json::to_string_pretty(&facts::gather(&host))?,
-        Command::Status => status::read(&host)?,
+        Command::Status { output } => status::read(&host, output)?,
         Command::Install { init } => runtime.block_on(baking::install(&host, init))?,
         Command::Clean => runtime.block_on(baking::clean(&host))?,
         Command::Completions { shell } => {

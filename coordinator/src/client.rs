@@ -37,6 +37,14 @@ impl ClientError {
         Self::Lost("it ended the stream".into())
     }
 
+    /// The error of a call that older coordinators do not have.
+    pub(crate) fn of_new_call(status: tonic::Status) -> Self {
+        if status.code() == Code::Unimplemented {
+            return Self::Refused("the coordinator is too old for this; upgrade it".into());
+        }
+        status.into()
+    }
+
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Dial(error) => error.is_transient(),

@@ -364,3 +364,22 @@ async fn an_apply_behind_a_stalled_push_says_so_and_keeps_its_timeout() {
     );
     applied.fails(1, "the spec is applied, but");
 }
+
+#[test]
+fn a_rollback_is_refused_until_it_has_the_release_files_that_were_deleted_since() {
+    let mut site = Site::offline(&spec("{folder: release, images: []}"));
+    site.serve(&[]);
+    for content in ["old program", "new program"] {
+        release(&site, content.as_bytes(), Digest::of(content));
+        site.muster(&["apply"]).ok();
+    }
+    site.muster(&["spec", "rollback", "1"])
+        .fails(2, "name a folder that has them with --release-files");
+    assert_eq!(site.status()["cluster"]["generation"], 2);
+
+    site.write(&format!("old/{}", program_name()), "old program");
+    site.muster(&["spec", "rollback", "1", "--release-files", "old"])
+        .ok();
+    let stored = format!("state/artifacts/{}", Digest::of("old program"));
+    assert_eq!(site.read(&stored), "old program");
+}

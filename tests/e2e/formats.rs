@@ -66,6 +66,9 @@ fn the_store_its_history_the_spec_a_token_a_credential_and_an_agents_state_open_
             .then_some(())
             .ok_or("it stays".into())
     });
+    site.muster(&["spec", "rollback", "1"]).ok();
+    site.wait();
+    assert_eq!(site.read("n1/etc/motd"), fixture("n1/etc/motd"));
 }
 
 #[test]

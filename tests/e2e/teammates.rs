@@ -41,10 +41,18 @@ fn a_viewer_sees_all_but_secrets_and_changes_nothing() {
     );
     assert_eq!(mode(&site.path("vera.operator")), 0o600);
 
-    for words in ["status", "wait", "explain n1", "logs n1", "events"] {
+    for words in [
+        "status",
+        "wait",
+        "explain n1",
+        "logs n1",
+        "events",
+        "spec history",
+    ] {
         viewer.muster(&Vec::from_iter(words.split(' '))).ok();
     }
     let changes = "apply,plan,backup -,kubeconfig,node retry n1,node remove n1,node reset n1,node approve n1,cluster refound --yes,\
+                   spec show,spec rollback 1,kubeconfig --user vera,\
                    operator add mallory --role admin,operator revoke vera,operator list";
     for words in changes.split(',') {
         viewer

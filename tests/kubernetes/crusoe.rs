@@ -110,6 +110,7 @@ fn the_crusoe_example_admits_a_gpu_node_only_with_its_whole_fabric() {
     lab.wait();
     expect::ready_nodes(&lab, &nodes);
     expect::orderly_joins(&lab, "rke2", &HEADS, &nodes);
+    expect::a_personal_kubeconfig_works(&lab);
     assert_eq!(
         expect::chart_values(&lab, "gpu-operator", "gpu-operator")["driver"]["rdma"],
         json!({"enabled": true, "useHostMofed": true})

@@ -225,3 +225,31 @@ pub fn haproxy_reloads(lab: &Lab, balancer: Machine) -> usize {
         .filter(|line| line.starts_with("Reloaded"))
         .count()
 }
+
+/// The cluster signs a short-lived credential, which joins the admin's in the operator's kubeconfig.
+pub fn a_personal_kubeconfig_works(lab: &Lab) {
+    let words =
+        "kubeconfig --user ada --group dev --group ops --group oncall --ttl 1h --merge -o json";
+    let merged = lab.muster(&Vec::from_iter(words.split(' '))).ok();
+    let merged: Value = serde_json::from_str(&merged).unwrap();
+    let context = merged["context"].as_str().unwrap();
+    let as_ada = |words: &[&str]| lab.kubectl(&[&["--context", context], words].concat());
+
+    let review = as_ada(&["auth", "whoami", "-o", "json"]).ok();
+    let review: Value = serde_json::from_str(&review).unwrap();
+    let user = &review["status"]["userInfo"];
+    assert_eq!(user["username"], "ada");
+    let groups = user["groups"].as_array().unwrap().iter();
+    assert_eq!(
+        BTreeSet::from_iter(groups.filter_map(Value::as_str)),
+        ["dev", "oncall", "ops", "system:authenticated"].into()
+    );
+    as_ada(&["get", "nodes"]).fails(1, "Forbidden");
+
+    let end = humantime::parse_rfc3339(merged["expires"].as_str().unwrap()).unwrap();
+    let left = end.duration_since(std::time::SystemTime::now()).unwrap();
+    assert!((50 * 60..=60 * 60).contains(&left.as_secs()), "{left:?}");
+    // The admin's context is still the current one, and the request is gone.
+    let requests = lab.kubectl(&["get", "csr", "-o", "name"]).ok();
+    assert!(!requests.contains("/muster-"), "{requests}");
+}

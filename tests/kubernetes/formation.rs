@@ -58,6 +58,7 @@ fn six_machines_that_boot_together_form_one_cluster() {
     lab.wait();
     expect_a_watch_of_the_nodes(&lab);
     expect_the_full_cluster(&lab);
+    expect::a_personal_kubeconfig_works(&lab);
     expect::a_service_answers_across_nodes(&lab, "localhost/busybox:lab", WORKERS[0], WORKERS[1]);
     lab.kubectl(&[
         "--tls-server-name",

@@ -48,6 +48,7 @@ fn k3s_forms_on_two_families_behind_a_proxy_and_takes_another_specs_workers() {
     lab.wait();
     expect::ready_nodes(&lab, &nodes);
     expect::orderly_joins(&lab, "k3s", &heads, &nodes);
+    expect::a_personal_kubeconfig_works(&lab);
     expect::never_shown(&lab, &nodes, SECRET);
     let addresses = expect::get(&lab, &["node", worker.name])["status"]["addresses"].to_string();
     assert!(

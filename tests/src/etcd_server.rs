@@ -1,15 +1,17 @@
-//! A server of a one-node kubeadm cluster on loopback, for tests of snapshots.
+//! A server of a one-node kubeadm cluster on loopback, for tests of snapshots and kubeconfigs.
 //!
 //! Its agent is real, and runs under `--root`, where no command runs and no etcd answers. So it
 //! calls a relay, which stands in for those: it has the founding write keys, answers the probes of a
-//! healthy server, and points each upload at a database that the test has made. Everything else,
-//! uploads and fetches too, passes between the agent and the coordinator unchanged.
+//! healthy server, signs certificates, and points each upload at a database that the test has made.
+//! Everything else, uploads and fetches too, passes between the agent and the coordinator unchanged.
 
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use muster::secrets::Secrets;
 use muster_core::model::Snapshot;
 use muster_core::render::step;
@@ -234,6 +236,14 @@ impl Relay {
                 task.steps
                     .splice(index..index, keys.into_iter().chain(certificates));
             }
+            if let [manifest, _, sign, read] = &mut task.steps[..]
+                && sign.name == "command:sign-certificate"
+                && let (Some(Action::File(manifest)), Some(Action::Read(read))) =
+                    (&manifest.action, &read.action)
+            {
+                let signed = self.sign(&manifest.content.as_ref().unwrap().expose());
+                *sign = step::file(&read.path, signed, 0o600);
+            }
             for step in &mut task.steps {
                 if let Some(Action::Upload(upload)) = &mut step.action {
                     let mut files = upload.files.iter_mut();
@@ -242,6 +252,20 @@ impl Relay {
                 }
             }
         }
+    }
+
+    /// What the script leaves for the manifest of a CertificateSigningRequest.
+    fn sign(&self, manifest: &str) -> String {
+        let manifest: Value = serde_json::from_str(manifest).unwrap();
+        let request = BASE64_STANDARD.decode(manifest["spec"]["request"].as_str().unwrap());
+        let request = String::from_utf8(request.unwrap()).unwrap();
+        let request = rcgen::CertificateSigningRequestParams::from_pem(&request).unwrap();
+        let key = rcgen::KeyPair::generate().unwrap();
+        let issuer = rcgen::Issuer::new(rcgen::CertificateParams::default(), key);
+        let certificate = request.signed_by(&issuer).unwrap().pem();
+        [&self.cluster_ca, &certificate]
+            .map(|pem| BASE64_STANDARD.encode(pem))
+            .join("\n")
     }
 
     fn stand_in_for_probes(&self, report: &mut Report) {

@@ -1,9 +1,11 @@
 //! `muster plan` and `muster apply`, which is a plan, an operator's consent where that is needed, and the change.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::bail;
 use muster_core::Checked;
+use muster_core::spec::Override;
 use muster_proto::Secret;
 use muster_proto::text::{printable, printable_line};
 use muster_proto::v1::{ApplyRequest, ApplyResponse, ChangeGroup, Impact, NodeNames, PlanResponse};
@@ -84,25 +86,54 @@ pub async fn send(
     .await
 }
 
+fn set_keys(source: &SpecArgs) -> Vec<String> {
+    let keys = BTreeSet::from_iter(source.overrides.iter().map(Override::key));
+    keys.into_iter().collect()
+}
+
 pub async fn plan(global: &Global, args: PlanArgs) -> anyhow::Result<()> {
     let checked = offline::read_spec(global, &args.source, Purpose::Applying)?;
     let client = global.client()?;
-    let planned = client
-        .connect_with_notice()
-        .await?
-        .plan(request(&checked, &client)?)
-        .await;
+    let request = ApplyRequest {
+        set_keys: set_keys(&args.source),
+        ..request(&checked, &client)?
+    };
+    print_plan(global, &client, request).await
+}
+
+pub async fn print_plan(
+    global: &Global,
+    client: &Client,
+    request: ApplyRequest,
+) -> anyhow::Result<()> {
+    let planned = client.connect_with_notice().await?.plan(request).await;
     let planned = planned.map_err(ClientError::from)?.into_inner();
     global.answer(&planned, &render(&planned))
 }
 
-pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
-    let checked = offline::read_spec(global, &args.source, Purpose::Applying)?;
-    let client = global.client()?;
+/// What the operator has said on the command line.
+pub struct Consent {
+    pub yes: bool,
+    /// The number that the applied spec must have.
+    pub generation: Option<u64>,
+}
+
+pub struct PlannedRequest {
+    pub agreed: ApplyRequest,
+    /// The coordinator has no spec yet.
+    is_first: bool,
+}
+
+/// Has the request planned, and asks the operator if it needs a consent that they have not given.
+pub async fn with_consent(
+    client: &Client,
+    request: ApplyRequest,
+    consent: Consent,
+    limit: Duration,
+) -> anyhow::Result<PlannedRequest> {
     let mut progress = Progress::new();
-    let request = request(&checked, &client)?;
-    let planned = retry_until(args.timeout, &mut progress, async || {
-        plan_if_disruptive(&client, &request).await
+    let planned = retry_until(limit, &mut progress, async || {
+        plan_if_disruptive(client, &request).await
     })
     .await?;
     progress.clear();
@@ -115,27 +146,52 @@ pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
         } else {
             "this needs your consent"
         };
-        if !args.yes {
+        if !consent.yes {
             confirm(what, "Go ahead?")?;
         }
-    }
-    let request = if planned.generation == 0 {
-        first_request(&checked, &client)?
     } else {
-        request
-    };
-    let request = ApplyRequest {
-        found: args.found,
-        disrupt: args.yes || needs_consent,
+        for warning in &planned.warnings {
+            tell!("{}", printable(warning));
+        }
+    }
+    let agreed = ApplyRequest {
+        disrupt: consent.yes || needs_consent,
         // A node may connect while the operator reads. With --yes nobody reads.
-        shown: (!args.yes).then(|| shown_nodes(&planned)),
-        generation: args.generation.or(Some(planned.generation)),
+        shown: (!consent.yes).then(|| shown_nodes(&planned)),
+        generation: consent.generation.or(Some(planned.generation)),
         ..request
     };
+    Ok(PlannedRequest {
+        agreed,
+        is_first: planned.generation == 0,
+    })
+}
+
+pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
+    let checked = offline::read_spec(global, &args.source, Purpose::Applying)?;
+    let client = global.client()?;
+    let request = ApplyRequest {
+        found: args.found,
+        set_keys: set_keys(&args.source),
+        ..request(&checked, &client)?
+    };
+    let consent = Consent {
+        yes: args.yes,
+        generation: args.generation,
+    };
+    let planned = with_consent(&client, request, consent, args.timeout).await?;
+    let mut request = planned.agreed;
+    if planned.is_first {
+        request.secrets = first_request(&checked, &client)?.secrets;
+    }
+    let mut progress = Progress::new();
     let applied = send(&client, &request, args.timeout, &mut progress).await?;
     // The files go after the spec, so that the nodes prepare themselves meanwhile.
     push_release_files(&client, &args.source, &checked, args.timeout, &mut progress).await?;
+    global.answer(&applied, &outcome(&applied, checked.spec.name.as_str()))
+}
 
+pub fn outcome(applied: &ApplyResponse, cluster: &str) -> String {
     let keys = printable(&applied.changed_keys.join(", "));
     let keys = if keys.is_empty() {
         keys
@@ -147,12 +203,9 @@ pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
     } else {
         "was applied already"
     };
-    global.answer(
-        &applied,
-        &format!(
-            "Spec {} of {} {verb}.{keys} `muster wait` follows the nodes.",
-            applied.generation, checked.spec.name
-        ),
+    format!(
+        "Spec {} of {cluster} {verb}.{keys} `muster wait` follows the nodes.",
+        applied.generation
     )
 }
 
@@ -167,6 +220,7 @@ pub async fn for_restore(
     let request = ApplyRequest {
         for_restore: true,
         generation: Some(0),
+        set_keys: set_keys(source),
         ..first_request(&checked, client)?
     };
     let mut progress = Progress::new();
@@ -252,6 +306,7 @@ fn render(plan: &PlanResponse) -> String {
     };
     lines.push(String::new());
     lines.extend(plan.notes.iter().cloned());
+    lines.extend(plan.warnings.iter().cloned());
     lines.extend(
         plan.risks
             .iter()

@@ -9,6 +9,8 @@ use muster_core::spec::{Override, Url};
 use muster_proto::v1::Machine;
 use muster_proto::{CoordinatorAddress, Digest, NodeName, OperatorName, PoolName};
 
+use super::kubeconfig::KubeconfigArgs;
+use super::spec::SpecCommand;
 use crate::operators::Role;
 use crate::user_data::Format;
 
@@ -114,6 +116,9 @@ pub enum Command {
     Plan(PlanArgs),
     /// Give the coordinator a spec, waiting for it to boot if need be
     Apply(ApplyArgs),
+    /// Show the applied spec and earlier ones, or go back to one
+    #[command(subcommand)]
+    Spec(SpecCommand),
     /// Show the verdict, the pools, the problems and the nodes
     Status(StatusArgs),
     /// Say why a node is not ready, down to the root cause and its last output
@@ -146,8 +151,8 @@ pub enum Command {
     },
     /// Follow progress until every pool has its nodes ready
     Wait(WaitArgs),
-    /// Print an admin kubeconfig that points at the external endpoint
-    Kubeconfig,
+    /// Print a kubeconfig for the external endpoint: the admin's, or a short-lived one for one person
+    Kubeconfig(KubeconfigArgs),
     /// Show when the certificates of Kubernetes and etcd end, or renew them
     Certs {
         #[command(subcommand)]

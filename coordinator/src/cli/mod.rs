@@ -16,6 +16,7 @@ mod connection;
 mod demo;
 mod history;
 mod inputs;
+mod kubeconfig;
 mod leaks;
 mod offline;
 mod operators;
@@ -27,6 +28,7 @@ mod restoring;
 mod screen;
 mod serve;
 mod snapshots;
+mod spec;
 mod status;
 mod ui;
 mod wait;
@@ -111,6 +113,7 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Serve(args) => block_on(serve::serve(&global, args)),
         Command::Plan(args) => block_on(apply::plan(&global, args)),
         Command::Apply(args) => block_on(apply::apply(&global, args)),
+        Command::Spec(command) => block_on(spec::spec(&global, command)),
         Command::Status(args) => block_on(status::status(&global, args)),
         Command::Explain { node } => block_on(status::explain(&global, node)),
         Command::Logs { node, following } => {
@@ -124,7 +127,7 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Ui { port } => block_on(ui::ui(&global, port)),
         Command::Operator(command) => block_on(operators::operator(&global, command)),
         Command::Wait(args) => block_on(wait::wait(&global, args)),
-        Command::Kubeconfig => block_on(remote::kubeconfig(&global)),
+        Command::Kubeconfig(args) => block_on(kubeconfig::kubeconfig(&global, args)),
         Command::Certs { command } => block_on(certs::certs(&global, command)),
         Command::Node(command) => block_on(remote::node(&global, command)),
         Command::Cluster(ClusterCommand::Restore(args)) => {

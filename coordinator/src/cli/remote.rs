@@ -1,25 +1,11 @@
 //! The commands that ask the coordinator for one act.
 
-use anyhow::Context;
 use muster_proto::text::printable;
 use muster_proto::v1::node_request::Verb;
-use muster_proto::v1::{KubeconfigRequest, NodeRequest, Outcome, RefoundRequest};
+use muster_proto::v1::{NodeRequest, Outcome, RefoundRequest};
 
 use super::args::{Global, NodeArgs, NodeCommand};
 use crate::client::ClientError;
-
-pub async fn kubeconfig(global: &Global) -> anyhow::Result<()> {
-    let mut coordinator = global.client()?.connect_with_notice().await?;
-    let answer = coordinator
-        .kubeconfig(KubeconfigRequest {})
-        .await
-        .map_err(ClientError::from)?;
-    let kubeconfig = answer.into_inner().kubeconfig.unwrap_or_default();
-    let parsed: serde_json::Value = serde_saphyr::from_str(kubeconfig.expose())
-        .ok()
-        .context("the coordinator's answer is not YAML")?;
-    global.answer(&parsed, kubeconfig.expose())
-}
 
 pub async fn node(global: &Global, command: NodeCommand) -> anyhow::Result<()> {
     let no_drain = matches!(command, NodeCommand::Remove { no_drain: true, .. });

@@ -6,6 +6,7 @@ mod early;
 mod heartbeat;
 mod outbox;
 mod refusals;
+mod specs;
 mod state;
 mod views;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_core::Checked;
-use muster_core::model::{Change, Stored, Time};
+use muster_core::model::{Change, Provenance, SigningRequest, Stored, Time};
 use muster_core::planner::{
     Admission, Application, AttachError, Decision, Declined, Planner, Refusal,
 };
@@ -37,6 +37,9 @@ pub type LinkEnd = oneshot::Receiver<Infallible>;
 /// Ready once a snapshot has been stored, or has failed.
 type SnapshotAnswer = oneshot::Receiver<Result<(), Declined>>;
 
+/// Ready once a server has supplied a kubeconfig, or has failed to.
+type KubeconfigAnswer = oneshot::Receiver<Result<Secret, Declined>>;
+
 /// The secrets, ready for use.
 pub struct Keys {
     pub secrets: Secrets,
@@ -61,6 +64,7 @@ pub struct ApplyOptions {
     /// The nodes that the consent is limited to.
     pub shown: Option<BTreeSet<NodeName>>,
     pub for_restore: bool,
+    pub provenance: Provenance,
 }
 
 /// One stream of one node, so that what a replaced stream still says is ignored.
@@ -83,7 +87,7 @@ pub struct State {
     /// `None` until the first `apply`.
     planner: Option<Planner>,
     /// The records of a restored backup, which the first `apply` gives to the new planner.
-    restored: Stored,
+    pub(super) restored: Stored,
     /// The writes for those records that have not been committed yet.
     unsaved_restored: Vec<Change>,
     keys: watch::Sender<Option<Arc<Keys>>>,
@@ -191,7 +195,9 @@ impl State {
         if options.for_restore {
             planner.await_restore();
         }
-        let applied = planner.apply(spec, inputs, options.found, now)?;
+        let applied = planner.apply_with(spec, inputs, options.provenance, options.found, now)?;
+        // The planner has the backup's specs now, and drops their secrets as those are replaced.
+        self.restored.cluster.restored_specs = Default::default();
         if options.disrupt {
             match &options.shown {
                 Some(shown) => planner.allow_disruption_of(shown),
@@ -399,16 +405,26 @@ impl State {
         }
     }
 
-    pub fn fetch_kubeconfig(
-        &mut self,
-    ) -> Option<Result<oneshot::Receiver<Result<Secret, Declined>>, Declined>> {
+    pub fn fetch_kubeconfig(&mut self) -> Option<Result<KubeconfigAnswer, Declined>> {
         let id =
             self.with_planner(|planner, now| planner.fetch_kubeconfig(now, &mut fill_random))?;
-        Some(id.map(|id| {
-            let (sender, receiver) = oneshot::channel();
-            self.kubeconfig_waiters.insert(id, sender);
-            receiver
-        }))
+        Some(id.map(|id| self.await_kubeconfig(id)))
+    }
+
+    pub fn issue_kubeconfig(
+        &mut self,
+        request: SigningRequest,
+    ) -> Option<Result<KubeconfigAnswer, Declined>> {
+        let id = self.with_planner(|planner, now| {
+            planner.issue_kubeconfig(request, now, &mut fill_random)
+        })?;
+        Some(id.map(|id| self.await_kubeconfig(id)))
+    }
+
+    fn await_kubeconfig(&mut self, id: String) -> KubeconfigAnswer {
+        let (sender, receiver) = oneshot::channel();
+        self.kubeconfig_waiters.insert(id, sender);
+        receiver
     }
 
     /// Returns the name that the snapshot will have. `None` while there is no spec.

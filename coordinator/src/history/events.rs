@@ -40,7 +40,9 @@ pub enum Kind {
     Revoke,
     Found,
     Evict,
+    Delete,
     Drain,
+    Uncordon,
     Restart,
     Renew,
     Reboot,
@@ -48,6 +50,7 @@ pub enum Kind {
     Done,
     Fail,
     Disconnect,
+    Reconnect,
     Refuse,
 }
 
@@ -80,7 +83,9 @@ impl Kind {
             Self::Revoke => ("revoke", Class::Membership),
             Self::Found => ("found", Class::Membership),
             Self::Evict => ("evict", Class::Membership),
+            Self::Delete => ("delete", Class::Membership),
             Self::Drain => ("drain", Class::Node),
+            Self::Uncordon => ("uncordon", Class::Node),
             Self::Restart => ("restart", Class::Node),
             Self::Renew => ("renew", Class::Node),
             Self::Reboot => ("reboot", Class::Node),
@@ -88,6 +93,7 @@ impl Kind {
             Self::Done => ("done", Class::Node),
             Self::Fail => ("fail", Class::Node),
             Self::Disconnect => ("disconnect", Class::Node),
+            Self::Reconnect => ("reconnect", Class::Node),
             Self::Refuse => ("refuse", Class::Refusal),
         }
     }
@@ -180,6 +186,24 @@ pub fn describe(notice: &Notice) -> (Kind, Option<&NodeName>, String) {
             "it is stopped, since its data is from before a restore or recovery".to_owned(),
         ),
         Notice::DrainBegun(node) => (Kind::Drain, Some(node), "it is being drained".to_owned()),
+        Notice::Drained(node) => (Kind::Drain, Some(node), "it is drained".to_owned()),
+        Notice::DrainCalledOff(node) => {
+            let text = "its drain has ended unfinished";
+            (Kind::Drain, Some(node), text.to_owned())
+        }
+        Notice::Uncordoned(node) => (Kind::Uncordon, Some(node), "it takes pods again".to_owned()),
+        Notice::Reconnected(node) => {
+            let text = "its agent is connected again";
+            (Kind::Reconnect, Some(node), text.to_owned())
+        }
+        Notice::Rebooted(node) => {
+            let text = "it has rebooted, and its agent is connected again";
+            (Kind::Reboot, Some(node), text.to_owned())
+        }
+        Notice::NodeDeleted(node) => {
+            let text = "its Node has been deleted from Kubernetes";
+            (Kind::Delete, Some(node), text.to_owned())
+        }
         Notice::RestartBegun(node) => (
             Kind::Restart,
             Some(node),

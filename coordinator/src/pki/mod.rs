@@ -1,5 +1,6 @@
 //! muster's own CA. Every key is Ed25519: small enough for user-data, and cheap for a fleet's handshakes.
 
+pub(crate) mod kubernetes;
 mod peer;
 mod server;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use muster_core::Checked;
-use muster_core::model::{Stored, Time};
+use muster_core::model::{Provenance, Stored, Time};
 use muster_proto::v1::{BackupFile, Outcome, RestoreRequest};
 use tonic::Status;
 
@@ -69,6 +69,16 @@ pub async fn restore(
         &request,
     );
 
+    let options = ApplyOptions {
+        provenance: Provenance {
+            by: access.name(),
+            set_keys: applied.provenance.set_keys.clone(),
+            rollback_to: Some(applied.generation),
+            ..Provenance::default()
+        },
+        ..ApplyOptions::default()
+    };
+
     let restored = control.act(access.action(Kind::Backup, None), move |state| {
         if !state.restore(keys.clone(), stored, request.operators.then_some(operators)) {
             return Err(Status::failed_precondition(NOT_EMPTY));
@@ -79,9 +89,7 @@ pub async fn restore(
                 inputs: applied.inputs,
                 warnings: Default::default(),
             };
-            state
-                .apply(checked, keys, ApplyOptions::default())
-                .map_err(invalid)?;
+            state.apply(checked, keys, options).map_err(invalid)?;
         }
         Ok((
             Outcome {

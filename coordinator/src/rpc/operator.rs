@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_core::Checked;
-use muster_core::model::{Inputs, Time};
+use muster_core::model::Time;
 use muster_core::planner::{Declined, Planner};
 use muster_proto::v1::node_request::Verb;
 use muster_proto::v1::operator_server::Operator;
@@ -25,7 +25,9 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::access::Access;
 use super::views::{self, Stream};
-use super::{NO_SPEC, backups, invalid, restoring, snapshots, teammates, transfer};
+use super::{
+    NO_SPEC, backups, invalid, kubeconfigs, restoring, snapshots, specs, teammates, transfer,
+};
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
 use crate::control::{ApplyOptions, Control, Keys, State};
@@ -48,16 +50,6 @@ pub struct OperatorService {
 
 fn declined(declined: Declined) -> Status {
     Status::failed_precondition(declined.to_string())
-}
-
-/// Checks the spec again, since the command line may be of another release.
-fn checked(request: &ApplyRequest) -> Result<Checked, Status> {
-    let mut inputs = match &request.inputs {
-        Some(json) => serde_json::from_str(json.expose())
-            .map_err(|_| invalid("the spec's sources and secrets are malformed"))?,
-        None => Inputs::default(),
-    };
-    muster_core::check_with("spec", &request.spec, &[], &mut inputs).map_err(invalid)
 }
 
 fn parse_names(list: NodeNames) -> Result<BTreeSet<NodeName>, Status> {
@@ -123,6 +115,9 @@ fn audit_text(applied: &ApplyResponse, options: &ApplyOptions) -> String {
     if !applied.changed {
         text += ", unchanged";
     }
+    if let Some(number) = options.provenance.rollback_to {
+        text += &format!(", as a rollback to spec {number}");
+    }
     if options.disrupt {
         text += ", with consent to disrupt";
     }
@@ -144,7 +139,7 @@ impl Operator for OperatorService {
 
     async fn apply(&self, request: Request<ApplyRequest>) -> Answer<ApplyResponse> {
         let (access, request) = self.authorise(Role::Admin, request)?;
-        let spec = checked(&request)?;
+        let (spec, provenance) = specs::requested(&self.control, &access, &request).await?;
         let keys = self.keys(request.secrets.as_ref())?;
         let ApplyRequest {
             found,
@@ -166,6 +161,7 @@ impl Operator for OperatorService {
             generation,
             shown,
             for_restore,
+            provenance,
         };
         let applied = self
             .control
@@ -196,8 +192,9 @@ impl Operator for OperatorService {
 
     /// Not for viewers: a diff shows files, and answers questions about secrets.
     async fn plan(&self, request: Request<ApplyRequest>) -> Answer<PlanResponse> {
-        let (_, request) = self.authorise(Role::Admin, request)?;
-        let Checked { spec, inputs, .. } = checked(&request)?;
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        let (Checked { spec, inputs, .. }, provenance) =
+            specs::requested(&self.control, &access, &request).await?;
         let preview = if request.only_if_disruptive {
             Planner::preview_if_disruptive
         } else {
@@ -218,12 +215,41 @@ impl Operator for OperatorService {
                 ..PlanResponse::default()
             }));
         };
+        let warnings = planner.dropped_overrides(&spec, &provenance.set_keys);
         let planned =
             tokio::task::spawn_blocking(move || preview(&planner, spec, inputs, now)).await;
         planned
             .map_err(|lost| Status::internal(lost.to_string()))?
-            .map(Response::new)
+            .map(|planned| {
+                Response::new(PlanResponse {
+                    warnings,
+                    ..planned
+                })
+            })
             .map_err(invalid)
+    }
+
+    async fn list_specs(&self, request: Request<v1::ListSpecsRequest>) -> Answer<v1::SpecList> {
+        self.authorise(Role::Viewer, request)?;
+        Ok(Response::new(self.control.read(State::list_specs).await?))
+    }
+
+    /// Not for viewers: a spec has the text of files and hooks, and the distro's settings.
+    async fn get_spec(&self, request: Request<v1::GetSpecRequest>) -> Answer<v1::StoredSpec> {
+        let (_, request) = self.authorise(Role::Admin, request)?;
+        specs::get(&self.control, &self.artifacts, request.generation)
+            .await
+            .map(Response::new)
+    }
+
+    async fn issue_kubeconfig(
+        &self,
+        request: Request<v1::IssueKubeconfigRequest>,
+    ) -> Answer<KubeconfigResponse> {
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        kubeconfigs::issue(&self.control, &access, request)
+            .await
+            .map(Response::new)
     }
 
     async fn kubeconfig(&self, request: Request<KubeconfigRequest>) -> Answer<KubeconfigResponse> {

@@ -76,3 +76,22 @@ fn the_write_check_applies_a_lease_with_the_time_and_fails_when_kubectl_does() {
         Some(7)
     );
 }
+
+#[test]
+fn a_signing_request_is_awaited_and_deleted_whether_or_not_it_is_signed() {
+    let sign = |cases: &str| {
+        let folder = kubectl(&format!("config) printf CA ;; {cases}"));
+        let arguments = ["muster-1", "request", "signed", "kubectl"];
+        let ran = folder.run("sign-certificate.sh", &arguments);
+        let deletion = folder.read("call-delete");
+        assert!(deletion.starts_with("delete certificatesigningrequest muster-1"));
+        (ran, folder.read("signed"))
+    };
+    let (ran, signed) = sign("get) if [ -e asked ]; then printf CRT; fi; touch asked ;;");
+    ran.ok();
+    assert_eq!(signed, "CA\nCRT\n");
+
+    sign("").0.fails(1, "kube-controller-manager");
+    let refuses = "certificate) echo forbidden >&2; exit 1 ;;";
+    sign(refuses).0.fails(1, "forbidden");
+}

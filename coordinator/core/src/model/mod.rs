@@ -6,12 +6,14 @@ mod epoch;
 mod inputs;
 mod intent;
 mod observed;
+mod person;
 mod reason;
 mod records;
 mod restoration;
 mod revision;
 mod rollout;
 mod snapshot;
+mod spec_history;
 mod stamp;
 mod time;
 
@@ -28,6 +30,7 @@ pub use intent::{Credential, Intent, JoinSecrets};
 pub use observed::{
     ClusterCa, Cordon, EtcdMember, KubeNode, Kubelet, Membership, Observation, Probes,
 };
+pub use person::{BadPerson, Person, SigningRequest};
 pub use reason::Reason;
 pub use records::{
     AddonRun, Adoption, Applied, Change, Cleanup, ClusterHook, ClusterJob, ClusterRecord, Failure,
@@ -37,6 +40,7 @@ pub use restoration::{Restoration, RestorationStage};
 pub use revision::Revision;
 pub use rollout::{Marks, Purpose, RolloutStage, RolloutStep, Running};
 pub use snapshot::{Snapshot, SnapshotFile, SnapshotOccasion};
+pub use spec_history::{Provenance, RecalledSpec, SpecHistory};
 pub use stamp::Stamp;
 pub use time::Time;
 

@@ -7,8 +7,8 @@ use muster_proto::{Digest, Host, NodeName, PoolName};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterCa, Credential, Epoch, Inputs, Intent, Marks, RenewalRecord, Restoration, Revision,
-    RolloutStep, Running, Stamp, Time,
+    ClusterCa, Credential, Epoch, Inputs, Intent, Marks, Provenance, RenewalRecord, Restoration,
+    Revision, RolloutStep, Running, SpecHistory, Stamp, Time,
 };
 use crate::spec::Spec;
 
@@ -36,12 +36,14 @@ impl Stored {
         } = self.cluster;
         hooks.retain(|_, hook| hook.done);
         let backed_up = ca.map(|ca| ca.id).or(backed_up);
-        let generation = self.applied.map(|applied| applied.generation);
+        let generation = self.applied.as_ref().map(|applied| applied.generation);
+        let specs = self.applied.as_ref().map(Applied::history_with_itself);
         let cluster = ClusterRecord {
             backed_up,
             abandoned,
             hooks,
             restored_generation: generation.unwrap_or(self.cluster.restored_generation),
+            restored_specs: specs.unwrap_or(self.cluster.restored_specs),
             ..ClusterRecord::default()
         };
         let mut retired = self.retired;
@@ -91,6 +93,24 @@ pub struct Applied {
     pub generation: u64,
     #[serde(default)]
     pub inputs: Inputs,
+    #[serde(default)]
+    pub provenance: Provenance,
+    /// It is in this record because the first release refuses a store with a new kind of record.
+    #[serde(default, skip_serializing_if = "SpecHistory::is_empty")]
+    pub history: SpecHistory,
+}
+
+impl Applied {
+    /// What a planner has until its first `apply`.
+    pub(crate) fn placeholder(spec: Spec) -> Self {
+        Self {
+            spec,
+            generation: 0,
+            inputs: Inputs::default(),
+            provenance: Provenance::default(),
+            history: SpecHistory::default(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -129,6 +149,9 @@ pub struct ClusterRecord {
     pub stamp: Option<Stamp>,
     /// The number of the spec in the backup that this store began with. Later specs count on from it.
     pub restored_generation: u64,
+    /// The specs of that backup, until the first `apply` makes them its history.
+    #[serde(skip_serializing_if = "SpecHistory::is_empty")]
+    pub restored_specs: SpecHistory,
     /// A server that can be believed has said which keys were revoked before this store began.
     pub knows_revocations: bool,
     pub adoption: Adoption,

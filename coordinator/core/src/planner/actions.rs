@@ -6,7 +6,7 @@ use super::admission::PendingMachine;
 use super::fleet::{Enrolment, Node};
 use super::jobs::{Job, Owner};
 use super::records::node_record;
-use super::{Context, Declined, Notice, Planner, snapshots};
+use super::{Context, Declined, Notice, Planner, notices, snapshots};
 use crate::model::{
     Adoption, Change, Cleanup, ClusterCa, ClusterHook, Credential, Epoch, Failure, Marks,
     NodeRecord, PastRenewal, PendingRemoval, Reason, Restoration, RestorationStage, Revocation,
@@ -335,6 +335,9 @@ impl Planner {
             _ => cx.jobs.end(&drain),
         }
         cx.jobs.set_failure(drain, None);
+        let stage = step.as_ref().map(|step| &step.stage);
+        let notice = notices::of_stage(name, cx.operations.stage_of(name), stage);
+        self.decision.notices.extend(notice);
         cx.operations.set_step(name, step);
 
         // The backends change with it, and so may the answer that every other step waits for.

@@ -18,7 +18,7 @@ use super::operations::renewal;
 use super::operations::steps::Drain;
 use super::operations::unreachable::{self, Certainty};
 use super::{Declined, Planner, Random};
-use crate::model::{Revision, Revocation, Time};
+use crate::model::{Revision, Revocation, SigningRequest, Time};
 
 /// What a command does, and what the operator is told.
 pub(crate) struct Answer {
@@ -172,7 +172,26 @@ impl Planner {
 
     /// Asks a server for the admin kubeconfig. It comes in a later decision, under the returned id.
     pub fn fetch_kubeconfig(&mut self, now: Time, random: Random) -> Result<String, Declined> {
-        let job = jobs::kubeconfig::new_job(&self.context, now, random)?;
+        self.ask_for_kubeconfig(None, now, random)
+    }
+
+    /// The same for one person's kubeconfig, which comes without its private key.
+    pub fn issue_kubeconfig(
+        &mut self,
+        request: SigningRequest,
+        now: Time,
+        random: Random,
+    ) -> Result<String, Declined> {
+        self.ask_for_kubeconfig(Some(request), now, random)
+    }
+
+    fn ask_for_kubeconfig(
+        &mut self,
+        request: Option<SigningRequest>,
+        now: Time,
+        random: Random,
+    ) -> Result<String, Declined> {
+        let job = jobs::kubeconfig::new_job(&self.context, request, now, random)?;
         let id = job.id.clone();
         self.execute([Action::StartJob(Owner::Kubeconfig(id.clone()), job)], now);
         Ok(id)

@@ -1,7 +1,9 @@
 //! What operators have applied: the spec, its inputs and its stamp.
 
 use crate::distro::{self, Distro, Lifecycle};
-use crate::model::{Applied, ClusterRecord, Inputs, JoinSecrets, Revision, Stamp, Time};
+use crate::model::{
+    Applied, ClusterRecord, Inputs, JoinSecrets, Provenance, Revision, Stamp, Time,
+};
 use crate::spec::Spec;
 
 #[derive(Clone)]
@@ -16,7 +18,10 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub fn load(applied: Applied, secrets: JoinSecrets, record: &ClusterRecord) -> Self {
+    pub fn load(mut applied: Applied, secrets: JoinSecrets, record: &ClusterRecord) -> Self {
+        if applied.generation == 0 {
+            applied.history = record.restored_specs.clone();
+        }
         Self {
             applied,
             secrets,
@@ -30,6 +35,9 @@ impl Config {
         record.stamp = self.stamp;
         record.restored_generation = self.restored_generation;
         record.consented_revision = self.consented_revision;
+        if self.applied.generation == 0 {
+            record.restored_specs = self.applied.history.clone();
+        }
     }
 
     pub fn applied(&self) -> &Applied {
@@ -85,13 +93,21 @@ impl Config {
     }
 
     /// Takes a new spec, whose number follows both the last one and that of a restored backup.
-    pub fn replace_spec(&mut self, spec: Spec, inputs: Inputs) {
+    pub fn replace_spec(&mut self, spec: Spec, inputs: Inputs, provenance: Provenance) {
         let generation = self.applied.generation.max(self.restored_generation) + 1;
+        let mut history = self.applied.history_with_itself();
+        history.drop_secrets_of(&inputs);
         self.applied = Applied {
             spec,
             inputs,
             generation,
+            provenance,
+            history,
         };
+    }
+
+    pub fn replace_set_keys(&mut self, set_keys: Vec<String>) {
+        self.applied.provenance.set_keys = set_keys;
     }
 
     pub fn renew_stamp(&mut self, now: Time) {
@@ -133,15 +149,7 @@ mod tests {
             server_token: Secret::new("a"),
             agent_token: Secret::new("b"),
         };
-        Config::load(
-            Applied {
-                spec,
-                generation: 0,
-                inputs: Inputs::default(),
-            },
-            secrets,
-            record,
-        )
+        Config::load(Applied::placeholder(spec), secrets, record)
     }
 
     #[test]
@@ -152,7 +160,11 @@ mod tests {
         };
         let mut config = config("distro: kubeadm, version: v1.34.3", &record);
         for expected in [8, 9] {
-            config.replace_spec(config.spec().clone(), Inputs::default());
+            config.replace_spec(
+                config.spec().clone(),
+                Inputs::default(),
+                Provenance::default(),
+            );
             assert_eq!(config.generation(), expected);
         }
     }

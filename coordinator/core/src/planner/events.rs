@@ -10,7 +10,7 @@ use super::context::Context;
 use super::fleet::running_tasks;
 use super::observed::{FileState, Observed, Parser};
 use super::standing::condition;
-use super::{Admission, Application, Notice, Planner, Refusal, jobs};
+use super::{Admission, Application, Notice, Planner, Refusal, jobs, notices};
 use crate::distro::NODES_PROBE;
 use crate::model::{KubeNode, Membership, Probes, Seen, Time};
 
@@ -57,6 +57,10 @@ impl Planner {
             .and_then(|node| node.connection.as_ref());
         if old.is_some_and(|old| old.agent.boot_id != hello.boot_id) {
             return Err(AttachError::Twin);
+        }
+        if let Some(node) = cx.fleet.get(&name) {
+            let notice = notices::of_connection(&name, node, &hello.boot_id);
+            self.decision.notices.extend(notice);
         }
         cx.fleet.connect(&name, hello);
         self.decision.assignments.remove(&name);
@@ -109,6 +113,8 @@ impl Planner {
 
     fn take_node_list(&mut self, nodes: BTreeMap<NodeName, KubeNode>, now: Time) {
         let cx = &mut self.context;
+        let deletions = notices::of_node_list(&cx.node_list, &nodes);
+        self.decision.notices.extend(deletions);
         let Some(changed) = cx.node_list.update(nodes, now) else {
             return;
         };

@@ -24,6 +24,7 @@ pub(crate) mod hooks;
 pub(crate) mod jobs;
 mod local_balancer;
 pub(crate) mod membership;
+mod notices;
 pub(crate) mod observed;
 pub(crate) mod operations;
 mod records;
@@ -81,6 +82,18 @@ pub enum Notice {
     /// A cluster with this identity was found running.
     Adopted(Digest),
     DrainBegun(NodeName),
+    /// The node's pods have been evicted.
+    Drained(NodeName),
+    /// The node's drain has ended before all its pods were evicted.
+    DrainCalledOff(NodeName),
+    /// muster has lifted its cordon from the node's Node.
+    Uncordoned(NodeName),
+    /// The node's agent is connected again, and its machine has not rebooted.
+    Reconnected(NodeName),
+    /// The node's agent is connected again after a reboot, whoever has caused that.
+    Rebooted(NodeName),
+    /// Kubernetes had a Node of this name, and no longer has.
+    NodeDeleted(NodeName),
     RestartBegun(NodeName),
     /// The node's certificates are being renewed.
     RenewalBegun(NodeName),
@@ -136,12 +149,7 @@ impl Planner {
 
     /// Makes the planner for the first `apply` that a store sees, which must follow at once.
     pub fn new(spec: Spec, secrets: JoinSecrets, now: Time) -> Self {
-        let applied = Applied {
-            spec,
-            generation: 0,
-            inputs: Default::default(),
-        };
-        Self::load(applied, Stored::default(), secrets, now)
+        Self::load(Applied::placeholder(spec), Stored::default(), secrets, now)
     }
 
     /// Gives a planner from [`Planner::new`] what a backup has put into its store.
@@ -210,6 +218,11 @@ impl Planner {
 
     pub(crate) fn context(&self) -> &Context {
         &self.context
+    }
+
+    /// The applied spec, with the earlier ones.
+    pub fn applied(&self) -> &Applied {
+        self.context.config.applied()
     }
 
     /// The release files that nodes may ask the coordinator for.

@@ -99,9 +99,8 @@ mod tests {
                     host: {files: {/etc/a: {template: true, content: '{{ pools.a[0].name }}'}}}";
         let spec = crate::check("spec", text, &[]).unwrap().spec;
         let applied = Applied {
-            spec,
             generation: 1,
-            inputs: Default::default(),
+            ..Applied::placeholder(spec)
         };
         let mut rosters = PoolRosters {
             is_stale: false,

@@ -18,13 +18,8 @@ pub fn for_operator(
 ) -> Option<Secret> {
     let admin: Value = serde_saphyr::from_str(admin.expose()).ok()?;
     let field = |pointer| admin.pointer(pointer)?.as_str();
-    let mut server = json!({
-        "server": format!("https://{}", host.with_port(API_PORT)),
-        "certificate-authority-data": field("/clusters/0/cluster/certificate-authority-data")?,
-    });
-    if builtin_name {
-        server["tls-server-name"] = json!("kubernetes");
-    }
+    let ca = field("/clusters/0/cluster/certificate-authority-data")?;
+    let server = server(ca, host, builtin_name);
     let user = json!({
         "client-certificate-data": field("/users/0/user/client-certificate-data")?,
         "client-key-data": field("/users/0/user/client-key-data")?,
@@ -37,15 +32,56 @@ pub fn for_operator(
     )))
 }
 
-/// A kubeconfig with one cluster, one user and one context.
+/// One person's kubeconfig, to which only the private key has to be added. `signed` has two lines
+/// of Base64: the API's CA, and the certificate.
+pub(crate) fn for_person(
+    signed: &Secret,
+    user: &str,
+    cluster: &str,
+    host: &Host,
+    builtin_name: bool,
+) -> Option<Secret> {
+    let [ca, certificate] = Vec::from_iter(signed.expose().split_whitespace())[..] else {
+        return None;
+    };
+    let server = server(ca, host, builtin_name);
+    let credential = json!({"client-certificate-data": certificate});
+    // With a context of its own, it can be in one file with the admin's and other people's.
+    let name = format!("{user}@{cluster}");
+    let text = with_context(&name, cluster, &server, &name, &credential);
+    Some(Secret::new(text))
+}
+
+fn server(ca: &str, host: &Host, builtin_name: bool) -> Value {
+    let mut server = json!({
+        "server": format!("https://{}", host.with_port(API_PORT)),
+        "certificate-authority-data": ca,
+    });
+    if builtin_name {
+        server["tls-server-name"] = json!("kubernetes");
+    }
+    server
+}
+
+/// A kubeconfig with one cluster, one user and one context, which is named after the cluster.
 pub fn document(cluster_name: &str, cluster: &Value, user_name: &str, user: &Value) -> String {
+    with_context(cluster_name, cluster_name, cluster, user_name, user)
+}
+
+fn with_context(
+    context_name: &str,
+    cluster_name: &str,
+    cluster: &Value,
+    user_name: &str,
+    user: &Value,
+) -> String {
     settings::yaml(&json!({
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": cluster_name, "cluster": cluster}],
         "users": [{"name": user_name, "user": user}],
-        "contexts": [{"name": cluster_name, "context": {"cluster": cluster_name, "user": user_name}}],
-        "current-context": cluster_name,
+        "contexts": [{"name": context_name, "context": {"cluster": cluster_name, "user": user_name}}],
+        "current-context": context_name,
     }))
 }
 

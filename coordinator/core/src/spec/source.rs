@@ -15,6 +15,21 @@ pub struct Override {
     value: String,
 }
 
+impl Override {
+    /// The part before the `=`.
+    pub fn key(&self) -> String {
+        Vec::from_iter(self.path.iter().map(|key| key.replace('.', "\\."))).join(".")
+    }
+
+    /// Splits such a key at the dots that are not escaped.
+    pub(crate) fn path_of(key: &str) -> Vec<String> {
+        key.replace("\\.", "\0")
+            .split('.')
+            .map(|key| key.replace('\0', "."))
+            .collect()
+    }
+}
+
 impl FromStr for Override {
     type Err = &'static str;
 
@@ -26,11 +41,7 @@ impl FromStr for Override {
                 "the value is empty, as from an unset variable; write null to drop the key, or '' for empty text",
             );
         }
-        let path: Vec<_> = keys
-            .replace("\\.", "\0")
-            .split('.')
-            .map(|key| key.replace('\0', "."))
-            .collect();
+        let path = Self::path_of(keys);
         if path.iter().any(String::is_empty) {
             Err(USAGE)
         } else {

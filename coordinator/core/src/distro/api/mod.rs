@@ -2,6 +2,7 @@
 
 mod marks;
 mod node_list;
+mod signing;
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -17,6 +18,7 @@ pub use marks::{first_marks, marks, still_has};
 #[allow(deprecated, reason = "it stays public under its old path")]
 pub use node_list::nodes_in;
 pub use node_list::{BadLine, parse_nodes};
+pub(crate) use signing::SIGNING_SECONDS;
 
 pub const CALL_SECONDS: u32 = 120;
 /// A watch of the Nodes begins again after this long, in case it has stalled.

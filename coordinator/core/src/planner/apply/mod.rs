@@ -3,6 +3,7 @@
 mod differences;
 mod frozen;
 mod guards;
+mod overrides;
 pub(crate) mod risks;
 
 use muster_proto::v1::ApplyResponse;
@@ -12,7 +13,7 @@ use super::assignment::stamps;
 use super::jobs::{self, Owner};
 use super::operations::consent::{self, Consented};
 use super::{Context, Declined, Planner};
-use crate::model::{Change, Inputs, Intent, Time};
+use crate::model::{Change, Inputs, Intent, Provenance, Time};
 use crate::spec::Spec;
 
 impl Planner {
@@ -21,6 +22,19 @@ impl Planner {
         &mut self,
         spec: Spec,
         inputs: Inputs,
+        found: bool,
+        now: Time,
+    ) -> Result<ApplyResponse, Declined> {
+        self.apply_with(spec, inputs, Provenance::default(), found, now)
+    }
+
+    /// The same, with what the history is to say of the spec. Its time and changed keys are
+    /// filled in here.
+    pub fn apply_with(
+        &mut self,
+        spec: Spec,
+        inputs: Inputs,
+        provenance: Provenance,
         found: bool,
         now: Time,
     ) -> Result<ApplyResponse, Declined> {
@@ -41,7 +55,14 @@ impl Planner {
             spec != *cx.spec() || inputs != *cx.config.inputs() || cx.config.generation() == 0;
         self.renew_stamp(now);
         if changed {
-            self.take_spec(spec, inputs, now);
+            let provenance = Provenance {
+                at: now,
+                changed_keys: changed_keys.clone(),
+                ..provenance
+            };
+            self.take_spec(spec, inputs, provenance, now);
+        } else if provenance.rollback_to.is_none() {
+            self.take_set_keys(provenance.set_keys);
         }
         Ok(ApplyResponse {
             generation: self.context.config.generation(),
@@ -62,7 +83,17 @@ impl Planner {
         self.context.fleet.invalidate_all();
     }
 
-    fn take_spec(&mut self, spec: Spec, inputs: Inputs, now: Time) {
+    /// The spec is the same when an operator has moved a value from a `--set` into the file.
+    fn take_set_keys(&mut self, set_keys: Vec<String>) {
+        let config = &mut self.context.config;
+        if config.applied().provenance.set_keys != set_keys {
+            config.replace_set_keys(set_keys);
+            let applied = Box::new(config.applied().clone());
+            self.decision.changes.push(Change::Applied(applied));
+        }
+    }
+
+    fn take_spec(&mut self, spec: Spec, inputs: Inputs, provenance: Provenance, now: Time) {
         let cx = &mut self.context;
         let consented = Consented::of(cx);
         if spec.endpoint_role() != cx.spec().endpoint_role() {
@@ -72,7 +103,7 @@ impl Planner {
         if spec.kubernetes.distro != old.distro || spec.kubernetes.start != old.start {
             cx.formation.withdraw_grant();
         }
-        cx.config.replace_spec(spec, inputs);
+        cx.config.replace_spec(spec, inputs, provenance);
         cx.rosters.follow_spec(cx.config.applied());
         self.decision
             .changes

@@ -167,6 +167,7 @@ impl Fleet {
             return;
         };
         node.is_newcomer = false;
+        node.last_boot_id = Some(hello.boot_id.clone());
         node.connection = Some(Connection::new(hello));
         self.offline.remove(name);
     }

@@ -31,6 +31,8 @@ pub(crate) struct Node {
     pub offline_since: Time,
     /// The step for which the machine was rebooting when its connection ended.
     pub reboots_for: Option<String>,
+    /// What its agent said when it last connected to this coordinator.
+    pub last_boot_id: Option<String>,
     /// The node has enrolled, and has not connected yet.
     pub is_newcomer: bool,
     /// What the node was last seen to begin, and when.
@@ -87,6 +89,7 @@ impl Node {
             connection: None,
             offline_since: now,
             reboots_for: None,
+            last_boot_id: None,
             is_newcomer: false,
             activity: None,
         }

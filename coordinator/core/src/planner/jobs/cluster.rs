@@ -219,6 +219,10 @@ pub(super) fn on_result(
                     .map(|node| Action::NoteMarks(node.clone(), new.clone())),
             );
         }
+        Intent::Uncordon(nodes) => {
+            let notices = nodes.iter().cloned().map(Notice::Uncordoned);
+            actions.extend(notices.map(Action::Announce));
+        }
         Intent::Evict { node, .. } => {
             actions.push(Action::FinishCleanup(node.clone()));
             actions.push(Action::Announce(Notice::Evicted(node.clone())));

@@ -15,7 +15,9 @@ use muster_proto::{Digest, NodeName};
 
 use super::Random;
 use super::snapshots::saving::Attempt;
-use crate::model::{AddonRun, ClusterJob, ClusterRecord, Failure, Intent, TaskRecord, Time};
+use crate::model::{
+    AddonRun, ClusterJob, ClusterRecord, Failure, Intent, SigningRequest, TaskRecord, Time,
+};
 
 /// A job is tried this often before it counts as failed.
 pub(crate) const TRIES: u32 = 3;
@@ -60,6 +62,8 @@ pub(crate) enum Work {
     Drain,
     ReadKubeconfig {
         asked: Time,
+        /// For one person's kubeconfig. Without it, the admin's is read.
+        request: Option<SigningRequest>,
     },
     Snapshot(Box<Attempt>),
 }

@@ -38,8 +38,8 @@ fn task(
         (Work::Drain, Owner::Drain(node)) => steps::drain_steps(cx, runner, node)?,
         (Work::Drain, _) => return None,
         (Work::Snapshot(_), _) => saving::steps(cx, runner, &job.id)?,
-        (Work::ReadKubeconfig { .. }, _) => {
-            vec![step::read(&cx.config.distro().admin_kubeconfig()?)]
+        (Work::ReadKubeconfig { request, .. }, _) => {
+            kubeconfig::steps(cx, runner, &job.id, request.as_ref())?
         }
     };
     let interruption = match job.intent() {
@@ -149,7 +149,7 @@ pub(crate) fn on_report(
         (Owner::Drain(node), _) => steps::on_drain_result(cx, node, result.map(drop), now),
         (Owner::Kubeconfig(_), _) => {
             let file = result.map(|outputs| outputs.last_file().cloned().unwrap_or_default());
-            kubeconfig::on_result(cx, runner.name, id, file)
+            kubeconfig::on_result(cx, runner.name, job, file)
         }
         (Owner::Snapshot, Work::Snapshot(attempt)) => {
             saving::on_result(cx, attempt, result.map(drop), now)

@@ -83,6 +83,7 @@ impl Planner {
             groups,
             notes,
             risks,
+            warnings: Vec::new(),
         })
     }
 }

@@ -70,6 +70,8 @@ impl Script {
         let store = &self.sim.store;
         let mut record = json!(store.cluster);
         record["ca"] = record["ca"]["id"].take();
+        // A restored backup's specs are long, and no decision reads them.
+        record.as_object_mut().unwrap().remove("restored-specs");
         flatten("stored cluster", &record, &mut state);
         for (name, record) in &store.nodes {
             flatten(&format!("stored {name}"), &json!(record), &mut state);

@@ -10,6 +10,7 @@ mod endpoint;
 mod founding;
 mod golden;
 mod health;
+mod notices;
 mod one_history;
 mod races;
 mod recovery;

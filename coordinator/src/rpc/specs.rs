@@ -1,0 +1,79 @@
+//! Shows a stored spec, and finds the spec that a request to plan or apply is about.
+
+use muster_core::Checked;
+use muster_core::model::{Inputs, Provenance};
+use muster_proto::Secret;
+use muster_proto::v1::{ApplyRequest, StoredSpec, Text};
+use serde_json::Value;
+use tonic::Status;
+
+use super::access::Access;
+use super::invalid;
+use crate::artifacts::Artifacts;
+use crate::control::Control;
+
+/// Checks the spec again, since the command line or the history may be of another release.
+pub async fn requested(
+    control: &Control,
+    access: &Access,
+    request: &ApplyRequest,
+) -> Result<(Checked, Provenance), Status> {
+    let mut provenance = Provenance {
+        by: access.name(),
+        set_keys: request.set_keys.clone(),
+        rollback_to: request.rollback_to,
+        ..Provenance::default()
+    };
+    let checked = if let Some(number) = request.rollback_to {
+        let recall = control.read(move |state| state.recall_spec(Some(number)));
+        let mut earlier = recall.await??;
+        provenance.set_keys = earlier.provenance.set_keys;
+        let name = format!("spec {number}");
+        muster_core::check_with(&name, &earlier.spec, &[], &mut earlier.inputs)
+    } else {
+        let mut inputs = match &request.inputs {
+            Some(json) => serde_json::from_str(json.expose())
+                .map_err(|_| invalid("the spec's sources and secrets are malformed"))?,
+            None => Inputs::default(),
+        };
+        muster_core::check_with("spec", &request.spec, &[], &mut inputs)
+    };
+    Ok((checked.map_err(invalid)?, provenance))
+}
+
+pub async fn get(
+    control: &Control,
+    artifacts: &Artifacts,
+    generation: Option<u64>,
+) -> Result<StoredSpec, Status> {
+    let read = control.read(move |state| (state.recall_spec(generation), state.secrets_of_specs()));
+    let (recalled, secrets) = read.await?;
+    let recalled = recalled?;
+    let spec: Value = serde_json::from_str(&recalled.spec)
+        .map_err(|_| Status::data_loss("that spec is damaged in the store"))?;
+    let mut shown = spec.clone();
+    mask(&mut shown, &Vec::from_iter(&secrets));
+
+    let mut stored = StoredSpec {
+        generation: recalled.generation,
+        spec: shown.to_string(),
+        masked: shown != spec,
+        ..StoredSpec::default()
+    };
+    for (name, digest) in recalled.inputs.artifacts {
+        if artifacts.missing(digest).await.is_some() {
+            stored.missing_release_files.push(name.clone());
+        }
+        stored.release_files.insert(name, digest.to_string());
+    }
+    Ok(stored)
+}
+
+fn mask(value: &mut Value, secrets: &[&Secret]) {
+    match value {
+        Value::String(text) => *text = Text::marking(text, secrets).masked(),
+        Value::Array(items) => items.iter_mut().for_each(|item| mask(item, secrets)),
+        Value::Object(map) => map.values_mut().for_each(|item| mask(item, secrets)),
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
