@@ -3,12 +3,13 @@
 use clap::{Args, Subcommand};
 use console::Term;
 use muster_proto::v1::operate_nodes_request::Operation;
-use muster_proto::v1::{CancelRolloutRequest, OperateNodesRequest, WatchRequest};
+use muster_proto::v1::{CancelRolloutRequest, OperateNodesRequest, Outcome, WatchRequest};
 use muster_proto::{NodeName, PoolName};
 
 use super::args::Global;
 use super::screen::{Screen, rollout};
 use super::{confirm, remote, status};
+use crate::client::ClientError;
 
 #[derive(Subcommand)]
 pub enum OperatingCommand {
@@ -82,6 +83,12 @@ impl DisruptionArgs {
 }
 
 pub async fn operate(global: &Global, command: OperatingCommand) -> anyhow::Result<()> {
+    let command_name = match command {
+        OperatingCommand::Reboot(_) => "node reboot",
+        OperatingCommand::Restart(_) => "node restart",
+        OperatingCommand::Drain(_) => "node drain",
+        OperatingCommand::Resume(_) => "node resume",
+    };
     let request = match command {
         OperatingCommand::Reboot(args) => args.request(Operation::Reboot, "reboots")?,
         OperatingCommand::Restart(args) => {
@@ -91,7 +98,11 @@ pub async fn operate(global: &Global, command: OperatingCommand) -> anyhow::Resu
         OperatingCommand::Resume(args) => args.request(Operation::Resume),
     };
     let mut coordinator = global.client()?.connect_with_notice().await?;
-    remote::print_outcome(global, coordinator.operate_nodes(request).await)
+    print_outcome(
+        global,
+        command_name,
+        coordinator.operate_nodes(request).await,
+    )
 }
 
 pub async fn rollout(global: &Global, command: RolloutCommand) -> anyhow::Result<()> {
@@ -103,10 +114,20 @@ pub async fn rollout(global: &Global, command: RolloutCommand) -> anyhow::Result
         }
         RolloutCommand::Cancel => {
             let mut coordinator = global.client()?.connect_with_notice().await?;
-            remote::print_outcome(
+            print_outcome(
                 global,
+                "rollout cancel",
                 coordinator.cancel_rollout(CancelRolloutRequest {}).await,
             )
         }
     }
+}
+
+fn print_outcome(
+    global: &Global,
+    command: &str,
+    answer: Result<tonic::Response<Outcome>, tonic::Status>,
+) -> anyhow::Result<()> {
+    let answer = answer.map_err(|status| ClientError::of_new_call(status, command))?;
+    remote::print_outcome(global, Ok(answer))
 }

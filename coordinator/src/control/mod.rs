@@ -7,6 +7,7 @@ mod exec;
 mod heartbeat;
 mod outbox;
 mod refusals;
+mod specs;
 mod state;
 mod views;
 

@@ -7,12 +7,14 @@ mod epoch;
 mod inputs;
 mod intent;
 mod observed;
+mod person;
 mod reason;
 mod records;
 mod restoration;
 mod revision;
 mod rollout;
 mod snapshot;
+mod spec_history;
 mod stamp;
 mod time;
 
@@ -30,6 +32,7 @@ pub use intent::{Credential, Intent, JoinSecrets};
 pub use observed::{
     ClusterCa, Cordon, EtcdMember, KubeNode, Kubelet, Membership, Observation, Probes,
 };
+pub use person::{BadPerson, Person, SigningRequest};
 pub use reason::Reason;
 pub use records::{
     AddonRun, Adoption, Applied, Change, Cleanup, ClusterHook, ClusterJob, ClusterRecord, Failure,
@@ -39,6 +42,7 @@ pub use restoration::{Restoration, RestorationStage};
 pub use revision::Revision;
 pub use rollout::{Marks, Operation, Purpose, Request, RolloutStage, RolloutStep, Running};
 pub use snapshot::{Snapshot, SnapshotFile, SnapshotOccasion};
+pub use spec_history::{Provenance, RecalledSpec, SpecHistory};
 pub use stamp::Stamp;
 pub use time::Time;
 
