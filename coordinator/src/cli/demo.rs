@@ -169,7 +169,7 @@ async fn form(
     let client = Client::new(vec![address], secrets)?;
     // Under --root nothing can be installed or started.
     let overrides = ["kubernetes.start=false", "kubernetes.prepare=false"].map(str::parse);
-    let overrides: Result<Vec<_>, String> = overrides.into_iter().collect();
+    let overrides: Result<Vec<_>, _> = overrides.into_iter().collect();
     let spec = muster_core::check(
         "the demo's spec",
         SPEC,
