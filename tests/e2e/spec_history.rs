@@ -44,14 +44,13 @@ fn numbers(site: &Site) -> Vec<u64> {
 }
 
 #[test]
-fn an_admin_with_no_files_brings_back_a_spec_with_its_files_and_the_latest_secret() {
+fn an_admin_with_no_files_brings_back_a_spec_with_its_files_and_the_present_secret() {
     let mut site = with_inputs();
     let _agent = site.agent("n1", "nodes", 1);
     site.write("app/settings", "second settings");
     site.write("key", "canary-two");
     site.muster(&["apply"]).ok();
-    site.write("cluster.yaml", &bare_spec("{}"));
-    site.muster(&["apply"]).ok();
+    site.muster(&["apply", "--set", "host=null"]).ok();
     site.serve(&[]);
     site.wait();
 
@@ -98,13 +97,29 @@ fn a_spec_is_shown_as_text_that_applies_unchanged_and_never_with_a_secret() {
 
     site.muster(&["apply", "--set", "vars.pasted=x-canary-one"])
         .ok();
-    site.write("cluster.yaml", &bare_spec("{}"));
     site.muster(&["apply"]).ok();
     for format in ["text", "json"] {
         let shown = site.muster(&["spec", "show", "3", "-o", format]);
         assert!(shown.stderr.contains("is masked"), "{shown:?}");
         assert!(shown.ok().contains("x-<secret>"));
     }
+}
+
+#[test]
+fn a_rollback_asks_for_a_secret_that_has_left_the_spec() {
+    let site = with_inputs();
+    let _agent = site.agent("n1", "nodes", 1);
+    site.muster(&["spec", "rollback", "1"]).ok();
+    let rollback = |words: &[&str]| site.muster(&[&["spec", "rollback", "2"], words].concat());
+    rollback(&[]).fails(2, "add --secret key=FILE");
+    rollback(&["--secret", "other=key"]).fails(2, "has no secret `other`");
+    rollback(&["--secret", "key=missing"]).fails(2, "cannot read the file of --secret key");
+    assert_eq!(numbers(&site), [1, 2, 3]);
+
+    site.write("given", "canary-three\n");
+    rollback(&["--secret", "key=given"]).ok();
+    site.wait();
+    assert_eq!(site.read("n1/etc/key"), "is\ncanary-three\n");
 }
 
 #[test]
@@ -137,7 +152,8 @@ fn a_restored_backup_has_its_specs_and_numbers_go_on_from_them() {
     assert_eq!(numbers(&site), [1, 2]);
     site.muster(&["spec", "show"]).fails(1, "no spec yet");
 
-    site.muster(&["spec", "rollback", "2"]).ok();
+    site.muster(&["spec", "rollback", "2", "--secret", "key=key"])
+        .ok();
     site.serve(&[]);
     assert_eq!(numbers(&site), [1, 2, 3]);
     let applied = site.muster(&["apply"]).ok();

@@ -1,7 +1,6 @@
 //! Looks up the applied spec and the earlier ones.
 
 use muster_core::model::{Applied, Inputs, Provenance, RecalledSpec, SpecHistory};
-use muster_proto::Secret;
 use muster_proto::v1::{SpecEntry, SpecList};
 
 use super::{NO_SPEC, State};
@@ -67,17 +66,5 @@ impl State {
             None => history.recall(generation, &Inputs::default()),
         };
         recalled.ok_or(NoSuchSpec::NotKept(generation))
-    }
-
-    /// Every secret that someone might have written into a spec by mistake.
-    pub fn secrets_of_specs(&self) -> Vec<Secret> {
-        let present = self
-            .planner()
-            .into_iter()
-            .flat_map(|it| it.lasting_secrets());
-        present
-            .chain(self.spec_history().secrets())
-            .cloned()
-            .collect()
     }
 }

@@ -196,7 +196,7 @@ impl State {
             planner.await_restore();
         }
         let applied = planner.apply_with(spec, inputs, options.provenance, options.found, now)?;
-        // The planner has the backup's specs now, and drops their secrets as those are replaced.
+        // The planner has the backup's specs now.
         self.restored.cluster.restored_specs = Default::default();
         if options.disrupt {
             match &options.shown {

@@ -1,7 +1,8 @@
 //! Shows a stored spec, and finds the spec that a request to plan or apply is about.
 
 use muster_core::Checked;
-use muster_core::model::{Inputs, Provenance};
+use muster_core::model::{Inputs, Provenance, RecalledSpec};
+use muster_core::planner::Planner;
 use muster_proto::Secret;
 use muster_proto::v1::{ApplyRequest, StoredSpec, Text};
 use serde_json::Value;
@@ -24,21 +25,47 @@ pub async fn requested(
         rollback_to: request.rollback_to,
         ..Provenance::default()
     };
+    let mut inputs: Inputs = match &request.inputs {
+        Some(json) => serde_json::from_str(json.expose())
+            .map_err(|_| invalid("the spec's sources and secrets are malformed"))?,
+        None => Inputs::default(),
+    };
     let checked = if let Some(number) = request.rollback_to {
         let recall = control.read(move |state| state.recall_spec(Some(number)));
         let mut earlier = recall.await??;
+        add_secrets(&mut earlier, inputs)?;
         provenance.set_keys = earlier.provenance.set_keys;
         let name = format!("spec {number}");
         muster_core::check_with(&name, &earlier.spec, &[], &mut earlier.inputs)
     } else {
-        let mut inputs = match &request.inputs {
-            Some(json) => serde_json::from_str(json.expose())
-                .map_err(|_| invalid("the spec's sources and secrets are malformed"))?,
-            None => Inputs::default(),
-        };
         muster_core::check_with("spec", &request.spec, &[], &mut inputs)
     };
     Ok((checked.map_err(invalid)?, provenance))
+}
+
+/// Gives an earlier spec the secrets that the operator has sent. Fails if it still lacks one.
+fn add_secrets(earlier: &mut RecalledSpec, sent: Inputs) -> Result<(), Status> {
+    let number = earlier.generation;
+    for (name, value) in sent.secrets {
+        let was_missing = earlier.missing_secrets.remove(&name);
+        if !was_missing && !earlier.inputs.secrets.contains_key(&name) {
+            return Err(invalid(format_args!(
+                "spec {number} has no secret `{name}`; `muster spec show {number}` lists its secrets"
+            )));
+        }
+        earlier.inputs.secrets.insert(name, value);
+    }
+    if earlier.missing_secrets.is_empty() {
+        return Ok(());
+    }
+    let flags = earlier
+        .missing_secrets
+        .iter()
+        .map(|name| format!("--secret {name}=FILE"));
+    Err(invalid(format_args!(
+        "spec {number} needs secrets that the coordinator no longer has; add {}",
+        Vec::from_iter(flags).join(" ")
+    )))
 }
 
 pub async fn get(
@@ -46,7 +73,16 @@ pub async fn get(
     artifacts: &Artifacts,
     generation: Option<u64>,
 ) -> Result<StoredSpec, Status> {
-    let read = control.read(move |state| (state.recall_spec(generation), state.secrets_of_specs()));
+    let read = control.read(move |state| {
+        let secrets = state
+            .planner()
+            .into_iter()
+            .flat_map(Planner::lasting_secrets);
+        (
+            state.recall_spec(generation),
+            Vec::from_iter(secrets.cloned()),
+        )
+    });
     let (recalled, secrets) = read.await?;
     let recalled = recalled?;
     let spec: Value = serde_json::from_str(&recalled.spec)

@@ -1,11 +1,14 @@
-//! The specs that were applied before the present one, with what it takes to apply them again.
+//! The specs that were applied before the present one, with the files that they refer to.
+//!
+//! It has no secret's value. So a secret that leaves the spec leaves the store, and a rollback never
+//! undoes a rotation.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::{Digest, Secret};
+use muster_proto::Digest;
 use serde::{Deserialize, Serialize};
 
-use super::{Applied, Content, Inputs, SecretValue, SourceFile, Time};
+use super::{Applied, Content, Inputs, SourceFile, Time};
 
 /// How a spec came to be applied. All of it is empty for a spec from the first release.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -29,9 +32,6 @@ pub struct SpecHistory {
     specs: Vec<EarlierSpec>,
     /// The files of all those specs' sources. Most specs share most of them.
     files: BTreeMap<Digest, SourceFile>,
-    /// The last value of each secret that only earlier specs have. A value that was replaced is
-    /// not kept, so a rollback never undoes a rotation.
-    secrets: BTreeMap<String, SecretValue>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,7 @@ struct EarlierSpec {
     spec: String,
     provenance: Provenance,
     sources: BTreeMap<String, SourceDigests>,
+    /// Only their names.
     secrets: BTreeSet<String>,
     artifacts: BTreeMap<String, Digest>,
 }
@@ -59,6 +60,8 @@ pub struct RecalledSpec {
     /// JSON, which has yet to be checked.
     pub spec: String,
     pub inputs: Inputs,
+    /// The secrets that `inputs` lacks, since the applied spec no longer has them.
+    pub missing_secrets: BTreeSet<String>,
     pub provenance: Provenance,
 }
 
@@ -91,10 +94,6 @@ impl SpecHistory {
             .map(|earlier| (earlier.generation, &earlier.provenance))
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        self.secrets.values().map(|value| &value.0)
-    }
-
     /// Returns `None` unless that spec is kept. `present` has the applied spec's secrets.
     pub fn recall(&self, generation: u64, present: &Inputs) -> Option<RecalledSpec> {
         let earlier = self.specs.iter().find(|it| it.generation == generation)?;
@@ -105,14 +104,19 @@ impl SpecHistory {
         for (path, source) in &earlier.sources {
             inputs.sources.insert(path.clone(), self.content(source)?);
         }
+        let mut missing_secrets = BTreeSet::new();
         for name in &earlier.secrets {
-            let value = present.secrets.get(name).or(self.secrets.get(name))?;
-            inputs.secrets.insert(name.clone(), value.clone());
+            if let Some(value) = present.secrets.get(name) {
+                inputs.secrets.insert(name.clone(), value.clone());
+            } else {
+                missing_secrets.insert(name.clone());
+            }
         }
         Some(RecalledSpec {
             generation,
             spec: earlier.spec.clone(),
             inputs,
+            missing_secrets,
             provenance: earlier.provenance.clone(),
         })
     }
@@ -163,7 +167,6 @@ impl SpecHistory {
             secrets: inputs.secrets.keys().cloned().collect(),
             artifacts: inputs.artifacts,
         });
-        self.secrets.extend(inputs.secrets);
         self.drop_oldest();
     }
 
@@ -187,14 +190,6 @@ impl SpecHistory {
         }
         self.specs.drain(..self.specs.len() - kept);
         self.files.retain(|digest, _| kept_files.contains(digest));
-        self.secrets
-            .retain(|name, _| self.specs.iter().any(|it| it.secrets.contains(name)));
-    }
-
-    /// Drops the values of the secrets that the applied spec has itself.
-    pub(crate) fn drop_secrets_of(&mut self, present: &Inputs) {
-        self.secrets
-            .retain(|name, _| !present.secrets.contains_key(name));
     }
 }
 
@@ -205,6 +200,7 @@ impl Applied {
             generation: self.generation,
             spec: serde_json::to_string(&self.spec).unwrap_or_default(),
             inputs: self.inputs.clone(),
+            missing_secrets: BTreeSet::new(),
             provenance: self.provenance.clone(),
         }
     }
@@ -236,6 +232,7 @@ mod tests {
                 sources: [("app".to_owned(), folder)].into(),
                 ..Inputs::default()
             },
+            missing_secrets: BTreeSet::new(),
             provenance: Provenance::default(),
         }
     }
@@ -245,20 +242,12 @@ mod tests {
     }
 
     #[test]
-    fn specs_share_their_files_and_the_oldest_goes_with_its_secrets() {
+    fn specs_share_their_files_and_only_the_last_fifty_are_kept() {
         let mut history = SpecHistory::default();
-        let mut first = with_file(1, 0, 100_000);
-        let secret = SecretValue(Secret::new("only of the first"));
-        first.inputs.secrets.insert("key".to_owned(), secret);
-        history.add(first);
-        for generation in 2..=50 {
+        for generation in 1..=51 {
             history.add(with_file(generation, 0, 100_000));
         }
-        assert_eq!(history.secrets().count(), 1);
-
-        history.add(with_file(51, 0, 100_000));
         assert_eq!(numbers(&history), Vec::from_iter(2..=51));
-        assert_eq!(history.secrets().count(), 0);
         let stored = serde_json::to_string(&history).unwrap();
         let loaded: SpecHistory = serde_json::from_str(&stored).unwrap();
         let recalled = loaded.recall(2, &Inputs::default()).unwrap();

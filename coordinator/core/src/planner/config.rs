@@ -95,8 +95,7 @@ impl Config {
     /// Takes a new spec, whose number follows both the last one and that of a restored backup.
     pub fn replace_spec(&mut self, spec: Spec, inputs: Inputs, provenance: Provenance) {
         let generation = self.applied.generation.max(self.restored_generation) + 1;
-        let mut history = self.applied.history_with_itself();
-        history.drop_secrets_of(&inputs);
+        let history = self.applied.history_with_itself();
         self.applied = Applied {
             spec,
             inputs,

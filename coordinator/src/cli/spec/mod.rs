@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use console::Term;
-use muster_proto::Digest;
+use muster_core::model::{Inputs, SecretValue};
 use muster_proto::text::{excerpt, printable, printable_line};
 use muster_proto::v1::{ApplyRequest, GetSpecRequest, ListSpecsRequest, SpecEntry, StoredSpec};
+use muster_proto::{Digest, Secret};
 use serde_json::Value;
 
 use super::apply::{self, Consent};
@@ -20,6 +21,7 @@ use super::progress::Progress;
 use super::screen::{Screen, plain, timestamp};
 use super::{Usage, push};
 use crate::client::{Client, ClientError};
+use crate::text_file;
 
 /// A longer list of keys is cut. The JSON has them all.
 const KEYS_CHARS: usize = 160;
@@ -34,7 +36,7 @@ pub enum SpecCommand {
     },
     /// List the specs that the coordinator keeps, with who applied them and what they changed
     History,
-    /// Apply an earlier spec again, with its own files and the latest values of its secrets
+    /// Apply an earlier spec again, with its own files and the present values of its secrets
     Rollback(RollbackArgs),
 }
 
@@ -52,12 +54,20 @@ pub struct RollbackArgs {
     /// Refuse unless the applied spec still has this number
     #[arg(long, value_name = "N")]
     generation: Option<u64>,
+    /// A file with a secret's value, which is needed if the applied spec lacks that secret
+    #[arg(long = "secret", value_name = "NAME=FILE", value_parser = secret_file)]
+    secret_files: Vec<(String, PathBuf)>,
     /// A folder with the spec's release files, if the coordinator no longer has them
     #[arg(long, value_name = "DIR")]
     release_files: Option<PathBuf>,
     /// How long to wait for the coordinator
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
     timeout: Duration,
+}
+
+fn secret_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    let (name, file) = text.split_once('=').ok_or("write NAME=FILE")?;
+    Ok((name.to_owned(), file.into()))
 }
 
 pub async fn spec(global: &Global, command: SpecCommand) -> anyhow::Result<()> {
@@ -135,7 +145,25 @@ fn changes(entry: &SpecEntry) -> String {
     parts.join("; ")
 }
 
+/// The errors leave the file's name out, in case the value was given in its place.
+fn read_secrets(files: &[(String, PathBuf)]) -> Result<Inputs, Usage> {
+    let mut inputs = Inputs::default();
+    for (name, file) in files {
+        let text = text_file::read(file)
+            .map_err(|error| Usage(format!("cannot read the file of --secret {name}: {error}")))?;
+        let value = text.trim_end_matches(['\r', '\n']);
+        if value.is_empty() {
+            return Err(Usage(format!("the file of --secret {name} is empty")));
+        }
+        inputs
+            .secrets
+            .insert(name.clone(), SecretValue(Secret::new(value)));
+    }
+    Ok(inputs)
+}
+
 async fn rollback(global: &Global, args: RollbackArgs) -> anyhow::Result<()> {
+    let secrets = read_secrets(&args.secret_files)?;
     let client = global.client()?;
     let mut progress = Progress::new();
     let stored = apply::retry_until(args.timeout, &mut progress, async || {
@@ -145,10 +173,13 @@ async fn rollback(global: &Global, args: RollbackArgs) -> anyhow::Result<()> {
     progress.clear();
     let spec = parse(&stored)?;
     if spec["secrets"].is_object() {
-        tell!("Secrets keep their latest values, so that no rotation is undone.");
+        tell!(
+            "Secrets are not rolled back: each keeps its present value, unless --secret gives one."
+        );
     }
     let request = ApplyRequest {
         rollback_to: Some(args.number),
+        inputs: Some(Secret::new(serde_json::to_string(&secrets)?)),
         ..ApplyRequest::default()
     };
     if args.plan {
