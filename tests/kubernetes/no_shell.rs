@@ -326,14 +326,16 @@ fn nodes_are_rebooted_restarted_and_maintained_and_a_crashing_pod_shows_its_log(
     }
     until(LIMIT, || {
         let status = lab.status()?;
-        assert_eq!(status["problems"], json!([]));
+        // The others may elect a leader meanwhile.
+        let problems = status["problems"].to_string();
+        assert!(names.iter().all(|name| !problems.contains(name)), "{problems}");
         let nodes = status["nodes"].as_array().unwrap().iter();
         let off = nodes.filter(|node| node["online"] == false && node["cause"] == "maintenance");
         (off.count() == 2)
             .then_some(())
             .ok_or_else(|| status.to_string())
     });
-    lab.wait();
+    cluster.is_mended();
     for machine in maintained {
         lab.power("power-on", machine);
     }

@@ -4,6 +4,7 @@
 mod balancers;
 mod certificates;
 mod checks;
+mod diagnosis;
 mod host;
 mod kubeadm;
 mod kubeadm_restore;
@@ -24,7 +25,7 @@ const FAILS: &str = "#!/bin/sh\nexit 1\n";
 const RECORDS: &str = "#!/bin/sh\necho \"${0##*/} $*\" >>calls\n";
 
 /// The only real programs that a script finds.
-const TOOLS: &str = "awk base64 basename cat chmod cp date grep ln ls mkdir mktemp mv readlink rm \
+const TOOLS: &str = "awk base64 basename cat chmod cp date grep head ln ls mkdir mktemp mv readlink rm \
                      sed seq sha256sum sort tail tee touch tr uname wc xargs";
 /// Paths under these are moved into the temporary folder.
 const SYSTEM_FOLDERS: [&str; 7] = [

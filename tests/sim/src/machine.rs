@@ -261,7 +261,7 @@ impl Machine {
         }
     }
 
-    pub(crate) fn delete_folder(&mut self, folder: &str) {
+    pub fn delete_folder(&mut self, folder: &str) {
         self.disk.retain(|path, _| !path.starts_with(folder));
     }
 

@@ -112,11 +112,7 @@ fn is_unwell(cx: &Context, node: EnrolledNode, now: Time) -> bool {
     if !node.has_joined() {
         return false;
     }
-    let listed = cx.node_list.last_of(node.name);
-    // A new node is not Ready until its network plugin runs.
-    let has_become_unready =
-        node.record.was_ready && listed.is_some_and(|it| it.kubelet != Kubelet::Ready);
-    has_become_unready
+    cx.node_list.is_no_longer_ready(node.name)
         || (node.pool.has(Role::Etcd) && !health::etcd_is_healthy(cx, node, now))
         || (node.pool.has(Role::ControlPlane) && !node.observed().serves_api)
         || is_kubelet_failing(cx, node.name)

@@ -234,7 +234,7 @@ fn lost_cni_config(cx: &Context, node: EnrolledNode, reason: &Reason) -> Option<
     }
     let lacks_network = cx.node_list.last_of(node.name)?.kubelet.lacks_network();
     // After a restart or a reboot, the plugin's pod may not have written its config yet.
-    let has_had_network = node.record.was_ready && !cx.operations.has_step(node.name);
+    let has_had_network = cx.node_list.is_no_longer_ready(node.name) && !cx.operations.has_step(node.name);
     if !lacks_network || !has_had_network {
         return None;
     }
@@ -247,7 +247,8 @@ fn lost_cni_config(cx: &Context, node: EnrolledNode, reason: &Reason) -> Option<
 fn vanished_data(node: EnrolledNode, reason: &Reason) -> Option<Diagnosis> {
     let is_own_predecessor =
         matches!(reason, Reason::Predecessor(name) if name == node.name.as_str());
-    let has_lost_data = node.record.was_ready && node.membership() == Membership::Blank;
+    // The note of its last start is in the agent's own folder, which a new machine lacks.
+    let has_lost_data = node.record.running.is_some() && node.membership() == Membership::Blank;
     (is_own_predecessor && has_lost_data).then_some(Diagnosis::DataVanished)
 }
 

@@ -1,6 +1,6 @@
 //! The Nodes of Kubernetes, as the observer last listed them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use muster_proto::NodeName;
@@ -12,6 +12,8 @@ pub(crate) struct NodeList {
     list: Observation<BTreeMap<NodeName, KubeNode>>,
     /// Since when Kubernetes has been seen not to hear from each kubelet.
     silent_since: BTreeMap<NodeName, Time>,
+    /// The Nodes that an earlier list had as Ready, and the last one has not.
+    no_longer_ready: BTreeSet<NodeName>,
 }
 
 impl NodeList {
@@ -32,6 +34,11 @@ impl NodeList {
     /// The Node of this name in the last list.
     pub fn last_of(&self, name: &NodeName) -> Option<&KubeNode> {
         self.last()?.get(name)
+    }
+
+    /// A new Node is not Ready either, until its network plugin runs. This tells the two apart.
+    pub fn is_no_longer_ready(&self, name: &NodeName) -> bool {
+        self.no_longer_ready.contains(name)
     }
 
     pub fn cordon_of(&self, name: &NodeName) -> Cordon {
@@ -65,6 +72,12 @@ impl NodeList {
                 )
             })
             .collect();
+
+        let was_ready = |name: &NodeName| {
+            self.is_no_longer_ready(name) || self.last_of(name).is_some_and(|it| it.kubelet == Kubelet::Ready)
+        };
+        let unready = nodes.iter().filter(|(_, node)| node.kubelet != Kubelet::Ready);
+        self.no_longer_ready = unready.map(|(name, _)| name).filter(|name| was_ready(name)).cloned().collect();
 
         let before = self.fresh(now);
         let changed = (before != Some(&nodes)).then(|| {

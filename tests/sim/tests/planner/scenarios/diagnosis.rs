@@ -173,3 +173,13 @@ fn an_agent_that_cannot_test_connections_still_works_and_is_diagnosed_by_its_mac
         "its containerd has stopped; start it",
     );
 }
+
+#[test]
+fn a_node_that_has_lost_its_data_is_said_to_have_and_joins_again() {
+    let mut sim = formed();
+    sim.machine("workers-0").delete_folder("/etc/kubernetes/pki/");
+    sim.machine("workers-0").disk.remove("/etc/kubernetes/kubelet.conf");
+    sim.run_for(15);
+    sim.expect("workers-0", Phase::Waiting, "its Kubernetes data has vanished");
+    sim.run_until_ready();
+}
