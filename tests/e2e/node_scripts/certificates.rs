@@ -101,7 +101,20 @@ fn kubeadms_api_server_is_restarted_and_neither_etcd_nor_a_users_program() {
         "stand-in-kill -s TERM 11\nstand-in-kill -s KILL 11\n"
     );
     server("").run(SCRIPT, &[]).fails(1, "cannot be killed");
-    server("rm -r proc/11 proc/12\n")
+
+    let backed_off = |restart: &str| {
+        let folder = server("mv proc/11 ended\n");
+        folder.write("run/systemd/system/mark", "");
+        folder.write("bin/systemctl", &format!("{RECORDS}{restart}"));
+        folder
+    };
+    let mended = backed_off("mv ended proc/21\n");
+    mended.run(SCRIPT, &[]).ok();
+    assert_eq!(
+        mended.read("calls"),
+        "stand-in-kill -s TERM 11\nsystemctl try-restart kubelet\n"
+    );
+    backed_off("")
         .run(SCRIPT, &[])
         .fails(1, "has not been started again");
 }

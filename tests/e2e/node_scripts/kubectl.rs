@@ -76,3 +76,20 @@ fn the_write_check_applies_a_lease_with_the_time_and_fails_when_kubectl_does() {
         Some(7)
     );
 }
+
+#[test]
+fn only_the_nodes_passwords_are_forgotten_and_a_failed_list_is_a_failure() {
+    const SCRIPT: &str = "rancher-forget-node-passwords.sh";
+    let folder = kubectl(
+        "get) echo secret/a.node-password.k3s; echo secret/k3s-serving; echo secret/b.node-password.k3s ;;",
+    );
+    folder.run(SCRIPT, &["kubectl"]).ok();
+    assert_eq!(
+        folder.read("call-delete"),
+        "delete --ignore-not-found --wait=false secret/a.node-password.k3s secret/b.node-password.k3s\n"
+    );
+    assert_eq!(
+        kubectl("get) exit 1 ;;").run(SCRIPT, &["kubectl"]).code,
+        Some(1)
+    );
+}
