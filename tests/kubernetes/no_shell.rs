@@ -328,7 +328,10 @@ fn nodes_are_rebooted_restarted_and_maintained_and_a_crashing_pod_shows_its_log(
         let status = lab.status()?;
         // The others may elect a leader meanwhile.
         let problems = status["problems"].to_string();
-        assert!(names.iter().all(|name| !problems.contains(name)), "{problems}");
+        assert!(
+            names.iter().all(|name| !problems.contains(name)),
+            "{problems}"
+        );
         let nodes = status["nodes"].as_array().unwrap().iter();
         let off = nodes.filter(|node| node["online"] == false && node["cause"] == "maintenance");
         (off.count() == 2)

@@ -5,7 +5,8 @@ use super::Folder;
 const SYSTEMCTL: &str = "#!/bin/sh\nfor unit; do :; done\ncat \"state/$unit\"\n";
 const JOURNALCTL: &str = "#!/bin/sh\nfor unit; do :; done\ncat \"log/${unit#*=}\"\n";
 /// Has the lines of the file `space` as its table of blocks, and those of `inodes` as the other.
-const DF: &str = "#!/bin/sh\necho Filesystem\nif [ \"$1\" = -Pk ]; then cat space; else cat inodes; fi\n";
+const DF: &str =
+    "#!/bin/sh\necho Filesystem\nif [ \"$1\" = -Pk ]; then cat space; else cat inodes; fi\n";
 const RUNNING: &str = "LoadState=loaded\nSubState=running\n";
 
 fn healthy() -> Folder {
@@ -28,7 +29,12 @@ fn healthy() -> Folder {
 
 fn diagnose(folder: &Folder) -> String {
     let folders = "/var/lib/kubelet /var/lib/absent /var/log";
-    let arguments = ["containerd kubelet", folders, "kube-controller-manager kube-scheduler", ""];
+    let arguments = [
+        "containerd kubelet",
+        folders,
+        "kube-controller-manager kube-scheduler",
+        "",
+    ];
     folder.run("diagnose.sh", &arguments).ok()
 }
 
@@ -74,8 +80,14 @@ fn a_pod_that_does_not_run_has_the_kubelets_reason_or_its_own_last_complaint() {
     complains("kube-controller-manager", "CrashLoopBackOff: long ago");
     assert_eq!(diagnose(&folder), "");
 
-    complains("kube-scheduler", r#"ImagePullBackOff: \"Back-off pulling image\""#);
-    assert_eq!(diagnose(&folder), "pod\tkube-scheduler\tImagePullBackOff: Back-off pulling image\t\n");
+    complains(
+        "kube-scheduler",
+        r#"ImagePullBackOff: \"Back-off pulling image\""#,
+    );
+    assert_eq!(
+        diagnose(&folder),
+        "pod\tkube-scheduler\tImagePullBackOff: Back-off pulling image\t\n"
+    );
 
     let log = "var/log/pods/kube-system_kube-scheduler-head_1/kube-scheduler/3.log";
     folder.write(log, "2026-12-30T05:13:02.5Z stderr F Error: unknown flag\n2026-12-30T05:13:02.6Z stderr F Bye\n");
@@ -90,16 +102,29 @@ fn a_pod_that_does_not_run_has_the_kubelets_reason_or_its_own_last_complaint() {
 fn rke2s_kubelet_is_quoted_from_its_own_log_and_openrcs_services_from_theirs() {
     let folder = healthy();
     folder.write("state/rke2-agent", RUNNING);
-    folder.write("log/rke2-agent.service", "level=error msg=\"Kubelet exited: exit status 1\"\n");
+    folder.write(
+        "log/rke2-agent.service",
+        "level=error msg=\"Kubelet exited: exit status 1\"\n",
+    );
     folder.write("var/kubelet.log", "Error: unknown flag\n");
-    let of_rke2 = || folder.run("diagnose.sh", &["rke2-agent", "", "", "/var/kubelet.log"]).ok();
+    let of_rke2 = || {
+        folder
+            .run("diagnose.sh", &["rke2-agent", "", "", "/var/kubelet.log"])
+            .ok()
+    };
     assert_eq!(of_rke2(), "exiting\tkubelet\tError: unknown flag\t\n");
     folder.add_process(11, 1, &["kubelet"]);
     assert_eq!(of_rke2(), "");
 
     let alpine = Folder::with(&[
-        ("bin/rc-service", "#!/bin/sh\necho ' * status: crashed'\nexit 32\n"),
-        ("var/log/k3s.log", "time=\"2026-12-30T05:13:02Z\" level=fatal msg=\"no token\"\n"),
+        (
+            "bin/rc-service",
+            "#!/bin/sh\necho ' * status: crashed'\nexit 32\n",
+        ),
+        (
+            "var/log/k3s.log",
+            "time=\"2026-12-30T05:13:02Z\" level=fatal msg=\"no token\"\n",
+        ),
     ]);
     let said = alpine.run("diagnose.sh", &["k3s", "", "", ""]).ok();
     assert_eq!(said, "exiting\tk3s\tlevel=fatal msg=\"no token\"\t\n");

@@ -95,3 +95,20 @@ fn a_signing_request_is_awaited_and_deleted_whether_or_not_it_is_signed() {
     let refuses = "certificate) echo forbidden >&2; exit 1 ;;";
     sign(refuses).0.fails(1, "forbidden");
 }
+
+#[test]
+fn only_the_nodes_passwords_are_forgotten_and_a_failed_list_is_a_failure() {
+    const SCRIPT: &str = "rancher-forget-node-passwords.sh";
+    let folder = kubectl(
+        "get) echo secret/a.node-password.k3s; echo secret/k3s-serving; echo secret/b.node-password.k3s ;;",
+    );
+    folder.run(SCRIPT, &["kubectl"]).ok();
+    assert_eq!(
+        folder.read("call-delete"),
+        "delete --ignore-not-found --wait=false secret/a.node-password.k3s secret/b.node-password.k3s\n"
+    );
+    assert_eq!(
+        kubectl("get) exit 1 ;;").run(SCRIPT, &["kubectl"]).code,
+        Some(1)
+    );
+}

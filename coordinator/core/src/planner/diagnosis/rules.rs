@@ -234,7 +234,8 @@ fn lost_cni_config(cx: &Context, node: EnrolledNode, reason: &Reason) -> Option<
     }
     let lacks_network = cx.node_list.last_of(node.name)?.kubelet.lacks_network();
     // After a restart or a reboot, the plugin's pod may not have written its config yet.
-    let has_had_network = cx.node_list.is_no_longer_ready(node.name) && !cx.operations.has_step(node.name);
+    let has_had_network =
+        cx.node_list.is_no_longer_ready(node.name) && !cx.operations.has_step(node.name);
     if !lacks_network || !has_had_network {
         return None;
     }

@@ -74,10 +74,19 @@ impl NodeList {
             .collect();
 
         let was_ready = |name: &NodeName| {
-            self.is_no_longer_ready(name) || self.last_of(name).is_some_and(|it| it.kubelet == Kubelet::Ready)
+            self.is_no_longer_ready(name)
+                || self
+                    .last_of(name)
+                    .is_some_and(|it| it.kubelet == Kubelet::Ready)
         };
-        let unready = nodes.iter().filter(|(_, node)| node.kubelet != Kubelet::Ready);
-        self.no_longer_ready = unready.map(|(name, _)| name).filter(|name| was_ready(name)).cloned().collect();
+        let unready = nodes
+            .iter()
+            .filter(|(_, node)| node.kubelet != Kubelet::Ready);
+        self.no_longer_ready = unready
+            .map(|(name, _)| name)
+            .filter(|name| was_ready(name))
+            .cloned()
+            .collect();
 
         let before = self.fresh(now);
         let changed = (before != Some(&nodes)).then(|| {
