@@ -359,6 +359,7 @@ impl Needs {
                 host: _,
                 port: _,
                 timeout_ms: _,
+                handshake: _,
             }) => self.add(CONNECT),
         }
     }

@@ -68,7 +68,7 @@ pub async fn ask(host: &Host, check: Option<&Check>) -> ProbeValue {
                 Err(cause) => error(&StepError::from(cause).describe(&[])),
             }
         }
-        Kind::Connect(check) => match connect(check).await {
+        Kind::Connect(check) => match connect(host, check).await {
             Ok(()) => found_if(true),
             Err(failure) => ProbeValue {
                 connect_failure: failure.into(),

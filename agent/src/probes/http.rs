@@ -65,7 +65,7 @@ fn client(host: &Host, request: &HttpRequest) -> anyhow::Result<Client> {
     Ok(builder.build()?)
 }
 
-fn tls_config(host: &Host, request: &HttpRequest) -> anyhow::Result<ClientConfig> {
+pub(super) fn tls_config(host: &Host, request: &HttpRequest) -> anyhow::Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(tls::provider())
         .with_safe_default_protocol_versions()?;
     if request.ca_file.is_empty() {

@@ -93,7 +93,7 @@ for pod in $pods; do
     # The kubelet repeats this line for as long as the pod does not start.
     line=$(recent_kubelet_log | grep -F 'Error syncing pod' | grep -F "pod=\"kube-system/$pod-" | tail -n 1)
     [ -n "$line" ] || continue
-    reason=$(printf '%s\n' "$line" | tr -d '\\"\t' | sed -E 's/^.* for [^ ]+ with //; s/^.* err=//; s/ pod=.*//')
+    reason=$(printf '%s\n' "$line" | tr '\t' ' ' | sed -E 's/^.* for [^ ]+ with //; s/^.* err=//; s/ pod=.*//')
     # shellcheck disable=SC2012 # The kubelet chooses these names, and they have no spaces.
     log=$(ls -t "/var/log/pods/kube-system_$pod-"*"/$pod/"*.log 2>/dev/null | head -n 1)
     case $reason in

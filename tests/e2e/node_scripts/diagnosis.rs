@@ -86,7 +86,7 @@ fn a_pod_that_does_not_run_has_the_kubelets_reason_or_its_own_last_complaint() {
     );
     assert_eq!(
         diagnose(&folder),
-        "pod\tkube-scheduler\tImagePullBackOff: Back-off pulling image\t\n"
+        "pod\tkube-scheduler\tImagePullBackOff: \\\"Back-off pulling image\\\"\"\t\n"
     );
 
     let log = "var/log/pods/kube-system_kube-scheduler-head_1/kube-scheduler/3.log";

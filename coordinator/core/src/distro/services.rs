@@ -2,7 +2,7 @@
 //! restarted.
 
 use muster_proto::v1::check::Kind;
-use muster_proto::v1::{CommandStep, Step};
+use muster_proto::v1::{CommandStep, Handshake, Step};
 
 use super::{Place, kubelet_is_healthy, loopback};
 use crate::render::step;
@@ -20,6 +20,8 @@ pub struct Programs {
     pub(super) static_pods: Vec<&'static str>,
     /// The kubelet's log file, if it does not write to its service's log.
     pub(super) kubelet_log: Option<String>,
+    /// The files with which etcd greets its peers.
+    pub(super) etcd_peer: Handshake,
     /// Whether the kubelet's health is served on IPv6's loopback address.
     pub(super) is_on_ipv6: bool,
 }
@@ -55,6 +57,10 @@ fn programs_of(place: Place) -> Programs {
 /// The services that `muster node restart` restarts, in the order in which they start.
 pub(crate) fn names(place: Place) -> Vec<&'static str> {
     programs_of(place).services
+}
+
+pub(crate) fn etcd_peer_handshake(place: Place) -> Handshake {
+    programs_of(place).etcd_peer
 }
 
 fn examined(place: Place) -> Programs {

@@ -118,7 +118,7 @@ impl Reason {
             StoreBehind => Cause::Store,
             Drifted(_) => Cause::Drift,
             Diagnosed(diagnosis) | TaskHindered { diagnosis, .. } => diagnosis.kind(),
-            Maintenance(_) => Cause::Maintenance,
+            Maintenance(_) | UndrainedMaintenance(_) => Cause::Maintenance,
             OtherInMaintenance(_) => Cause::Rollout,
             NameInOtherPool(_) | NameInUse(_) | NameOfSilent { .. } | NoFqdn => Cause::Name,
             Offline(_) | LongOffline(_) | NotBackYet => Cause::Offline,

@@ -326,6 +326,10 @@ pub enum Reason {
     #[error("it is in maintenance, and may be switched off; `muster node resume {0}` ends that")]
     Maintenance(NodeName),
     #[error(
+        "it is in maintenance, and muster has not drained it; `muster node resume {0}` ends that"
+    )]
+    UndrainedMaintenance(NodeName),
+    #[error(
         "{0} is in maintenance, so the cluster cannot count on it; `muster node resume {0}` ends that"
     )]
     OtherInMaintenance(NodeName),

@@ -26,7 +26,7 @@ pub(super) fn backends(cx: &Context) -> Backends {
 
 /// The members are backends, and so is a server that is founding or joining.
 fn is_backend(cx: &Context, server: EnrolledNode) -> bool {
-    let is_out_of_service = cx.operations.is_in_maintenance(server.name)
+    let is_out_of_service = cx.operations.is_drained_for_maintenance(server.name)
         || matches!(
             cx.operations.stage_of(server.name),
             Some(

@@ -145,7 +145,7 @@ impl Planner {
         request: Request,
         now: Time,
     ) -> Result<String, Declined> {
-        let answer = requests::commands::request(&self.context, selection, request)?;
+        let answer = requests::commands::request(&self.context, selection, request, now)?;
         Ok(self.carry_out(answer, now))
     }
 

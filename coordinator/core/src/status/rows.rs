@@ -6,7 +6,7 @@ use muster_proto::NodeName;
 use muster_proto::text::printable;
 use muster_proto::v1::{NodeStatus, Phase};
 
-use crate::model::{Cleanup, Cordon, Reason, Time};
+use crate::model::{Cause, Cleanup, Cordon, Reason, Time};
 use crate::planner::admission::PendingMachine;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::jobs;
@@ -55,7 +55,7 @@ pub(super) fn of_node<'a>(cx: &Context, node: EnrolledNode<'a>, now: Time) -> Ro
         .filter(|(noted, _)| *noted == activity);
     let has_request = node.is_connected() && cx.operations.request_of(node.name).is_some();
     let is_queued = has_request || is_queued(cx, node, now) || renewal::is_awaited(cx, node, now);
-    let is_in_maintenance = matches!(condition.reason, Some(Reason::Maintenance(_)));
+    let is_in_maintenance = condition.reason.as_ref().map(Reason::kind) == Some(Cause::Maintenance);
     let is_cordoned = node.is_connected()
         && !is_in_maintenance
         && cx.node_list.cordon_of(node.name) == Cordon::Musters;

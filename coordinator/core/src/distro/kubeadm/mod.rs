@@ -14,7 +14,7 @@ mod tasks;
 use std::collections::BTreeMap;
 
 use muster_proto::v1::service_step::Verb;
-use muster_proto::v1::{Impact, Interruption, Probe, Step};
+use muster_proto::v1::{Handshake, Impact, Interruption, Probe, Step};
 use muster_proto::{Digest, NodeName};
 
 use super::api::{self, Api};
@@ -83,6 +83,11 @@ impl Distro for Kubeadm {
             services,
             folders: folders.map(str::to_owned).collect(),
             static_pods: services::control_plane_pods(place),
+            etcd_peer: Handshake {
+                ca_file: "/etc/kubernetes/pki/etcd/ca.crt".into(),
+                certificate_file: "/etc/kubernetes/pki/etcd/peer.crt".into(),
+                key_file: "/etc/kubernetes/pki/etcd/peer.key".into(),
+            },
             ..Programs::default()
         }
     }

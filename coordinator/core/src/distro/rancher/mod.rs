@@ -22,7 +22,7 @@ mod token;
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{Interruption, LogOptions, Probe, Step};
+use muster_proto::v1::{Handshake, Interruption, LogOptions, Probe, Step};
 use muster_proto::{Digest, NodeName};
 
 use super::api::{self, Api};
@@ -146,6 +146,11 @@ impl Distro for Rancher {
         let first_range = place.spec.kubernetes.service_cidrs.first();
         let mut programs = Programs {
             services: vec![self.service(place.pool)],
+            etcd_peer: Handshake {
+                ca_file: format!("{data}/server/tls/etcd/peer-ca.crt"),
+                certificate_file: format!("{data}/server/tls/etcd/peer-server-client.crt"),
+                key_file: format!("{data}/server/tls/etcd/peer-server-client.key"),
+            },
             folders: vec![data, "/var/lib/kubelet".to_owned()],
             is_on_ipv6: first_range.is_some_and(|range| range.addr().is_ipv6()),
             ..Programs::default()

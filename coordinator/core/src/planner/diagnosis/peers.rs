@@ -43,8 +43,9 @@ pub(super) fn addresses<'a>(
     if node.pool.has(Role::Etcd) {
         ports.push(PEER_PORT);
     }
-    // A server adds its own member, and one without etcd keeps its data in the others'.
-    if node.pool.is_server() && (is_joining(cx, node) || !node.pool.has(Role::Etcd)) {
+    // A server without etcd keeps its data in the others'. While its API serves, it reaches them.
+    let lacks_data = !node.pool.has(Role::Etcd) && !node.observed().serves_api;
+    if node.pool.is_server() && (is_joining(cx, node) || lacks_data) {
         ports.push(CLIENT_PORT);
     }
     let mut addresses = Vec::new();

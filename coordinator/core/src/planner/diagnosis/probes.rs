@@ -1,10 +1,10 @@
 //! The tests that a node is given.
 
 use muster_proto::v1::check::Kind;
-use muster_proto::v1::{ConnectCheck, Probe};
+use muster_proto::v1::{ConnectCheck, Handshake, Probe};
 use muster_proto::{Host, capability};
 
-use super::peers;
+use super::{KUBELET_PORT, peers};
 use crate::distro::services;
 use crate::model::Intent;
 use crate::planner::assignment::target;
@@ -96,7 +96,14 @@ fn connection(cx: &Context, node: EnrolledNode, destination: Destination) -> Opt
     } else {
         CONNECTION_INTERVAL_MS
     };
+    // The API server is the only one of these that logs nothing for a bare connection.
+    let handshake = match destination {
+        Destination::Endpoint(_) => None,
+        Destination::Node(address) if address.port() == KUBELET_PORT => Some(Handshake::default()),
+        Destination::Node(_) => Some(services::etcd_peer_handshake(target::place(cx, node))),
+    };
     let check = ConnectCheck {
+        handshake,
         host: host.to_string(),
         port: port.into(),
         timeout_ms: CONNECT_TIMEOUT_MS,

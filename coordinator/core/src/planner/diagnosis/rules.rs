@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use muster_proto::text::{excerpt, printable};
+use muster_proto::text::{excerpt, printable, with_their_lines};
 use muster_proto::v1::{ConnectFailure, Phase, Text};
 
 use super::{peers, probes};
@@ -162,16 +162,17 @@ fn quoted(cx: &Context, node: EnrolledNode, line: &str) -> String {
     if line.is_empty() {
         return "its log does not say why".to_owned();
     }
-    let mut secrets = Vec::from_iter(cx.config.lasting_secrets());
+    let mut secrets = Vec::from_iter(cx.config.lasting_secrets().cloned());
     if let Some(Intent::Found(credential) | Intent::Join { credential, .. }) =
         cx.jobs.intent_of_node(node.name)
     {
-        secrets.extend(credential.secrets());
+        secrets.extend(credential.secrets().map(Clone::clone));
     }
-    excerpt(
-        &printable(&Text::marking(line, &secrets).masked()),
-        QUOTED_CHARS,
-    )
+    let secrets = with_their_lines(secrets);
+    let secrets = Vec::from_iter(&secrets);
+    let masked = Text::marking(line, &secrets).masked();
+    // The kubelet quotes its errors several times over.
+    excerpt(&printable(&masked.replace(['\\', '"'], "")), QUOTED_CHARS)
 }
 
 /// The log file of the static pod that keeps the node from working, if it has one.

@@ -19,7 +19,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::{NodeName, PoolName};
 
 use super::disruption::budget::DownNodes;
-use crate::model::{Reason, Request, RolloutStage, RolloutStep, Time};
+use crate::model::{Operation, Purpose, Reason, Request, RolloutStage, RolloutStep, Time};
 
 #[derive(Clone, Default)]
 pub(crate) struct Operations {
@@ -82,6 +82,21 @@ impl Operations {
 
     pub fn is_in_maintenance(&self, name: &NodeName) -> bool {
         self.maintenance.contains(name)
+    }
+
+    /// Whether a drain for maintenance is asked for or under way. A node that was away when its
+    /// maintenance began still has that before it.
+    pub fn awaits_drain(&self, name: &NodeName) -> bool {
+        let for_drain = Purpose::Requested(Operation::Drain);
+        self.request_of(name)
+            .is_some_and(|it| it.operation == Operation::Drain)
+            || self
+                .step_of(name)
+                .is_some_and(|step| step.purpose == for_drain)
+    }
+
+    pub fn is_drained_for_maintenance(&self, name: &NodeName) -> bool {
+        self.is_in_maintenance(name) && !self.awaits_drain(name)
     }
 
     /// Whether the node is in a step or in maintenance, so that the cluster must not count on it.
@@ -204,7 +219,6 @@ impl Operations {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::Purpose;
 
     #[test]
     fn consent_is_saved_once_and_does_not_pass_to_a_successor() {

@@ -41,8 +41,12 @@ pub(crate) fn can_reach(cx: &Context, node: EnrolledNode) -> bool {
         || (cx.lifecycle().is_some() && !node.is_sandboxed() && !needs_missing_drain)
 }
 
+/// A node that is in maintenance keeps its consent, and waits until it is resumed.
 pub(crate) fn awaits_step(cx: &Context, node: EnrolledNode) -> bool {
-    node.has_changes() && cx.operations.has_consent(node.name) && can_reach(cx, node)
+    node.has_changes()
+        && cx.operations.has_consent(node.name)
+        && can_reach(cx, node)
+        && !cx.operations.is_in_maintenance(node.name)
 }
 
 /// Call this whenever a node's plan has been made.

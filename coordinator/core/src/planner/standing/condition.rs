@@ -40,9 +40,9 @@ pub(crate) fn of_standing(
             reason: remark(cx, node, now),
         },
         Standing::Halted(Halt {
-            reason: Reason::Maintenance(name),
+            reason: Reason::Maintenance(_) | Reason::UndrainedMaintenance(_),
             ..
-        }) => return Halt::of_maintenance(name).into(),
+        }) => return Halt::of_maintenance(cx, node).into(),
         Standing::Halted(Halt {
             phase: Phase::Configured,
             reason,
@@ -101,7 +101,7 @@ pub(crate) fn absence(cx: &Context, node: EnrolledNode, now: Time) -> Halt {
     if let Some(step) = node.reboot_under_way(now) {
         Halt::new(Phase::Applying, Reason::Rebooting(step.clone()))
     } else if cx.operations.is_in_maintenance(node.name) {
-        Halt::of_maintenance(node.name)
+        Halt::of_maintenance(cx, node)
     } else if node.offline_since == cx.started && cx.has_just_started(now) {
         Reason::NotBackYet.into()
     } else if node.has_been_offline(node.patience(), now) {

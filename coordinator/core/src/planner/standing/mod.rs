@@ -17,6 +17,7 @@ use super::membership::credentials::Joiner;
 use super::membership::joining;
 use super::observed::health;
 use super::operations::renewal::warnings;
+use super::operations::requests;
 use super::operations::steps::{self, Advance};
 use super::{hooks, jobs, restoration};
 use crate::model::{Intent, Membership, Reason, Time};
@@ -57,8 +58,15 @@ impl Halt {
         Self { phase, reason }
     }
 
-    pub fn of_maintenance(node: &NodeName) -> Self {
-        Self::new(Phase::Configured, Reason::Maintenance(node.clone()))
+    pub fn of_maintenance(cx: &Context, node: EnrolledNode) -> Self {
+        let is_drained = !cx.operations.awaits_drain(node.name)
+            && (requests::can_drain(cx) || !node.pool.is_in_cluster());
+        let reason = if is_drained {
+            Reason::Maintenance(node.name.clone())
+        } else {
+            Reason::UndrainedMaintenance(node.name.clone())
+        };
+        Self::new(Phase::Configured, reason)
     }
 
     pub fn failed(node: &NodeName, what: &str, detail: &str) -> Self {
@@ -113,7 +121,7 @@ pub(crate) fn of(cx: &Context, node: EnrolledNode, now: Time) -> Standing {
         return next.map_or_else(Standing::Halted, Standing::Due);
     }
     if cx.operations.is_in_maintenance(node.name) {
-        return Standing::Halted(Halt::of_maintenance(node.name));
+        return Standing::Halted(Halt::of_maintenance(cx, node));
     }
     let standing = readiness::check(cx, node)
         .and_then(|()| once_prepared(cx, node, now))

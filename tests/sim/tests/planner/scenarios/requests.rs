@@ -1,6 +1,6 @@
 //! `node reboot`, `restart`, `drain` and `resume`, and `rollout cancel`.
 
-use muster_core::model::Operation;
+use muster_core::model::{Operation, Request};
 use muster_core::planner::Selection;
 use muster_proto::v1::Phase;
 
@@ -193,4 +193,59 @@ fn a_node_in_maintenance_is_switched_off_with_no_alarm_and_is_not_removed() {
     sim.resume(&pool("heads")).unwrap();
     sim.run_until(60, |sim| sim.is_ready() && sim.world.cordoned().is_empty());
     assert_eq!(sim.world.backends.len(), 3);
+}
+
+#[test]
+fn a_node_in_maintenance_is_left_out_of_a_rollout_and_of_its_pools_reboot_until_it_is_resumed() {
+    let mut sim = formed();
+    apply(&mut sim, |spec| workers(spec).rollout.ignore_down = true).unwrap();
+    sim.request(Operation::Drain, &node("workers-0")).unwrap();
+    sim.run_until_ready();
+    super::roll_out(&mut sim, |spec| sim::set_max_pods(spec, 50));
+    sim.request(Operation::Reboot, &pool("workers")).unwrap();
+    sim.run_until_ready();
+    assert!(!sim.world.restarted.contains(&name("workers-0")));
+    assert_eq!(boots(&sim), [0, 0, 0, 0, 0, 1]);
+
+    sim.resume(&node("workers-0")).unwrap();
+    sim.run_until(120, |sim| sim.world.restarted.contains(&name("workers-0")));
+}
+
+#[test]
+fn one_silent_server_may_be_in_maintenance_and_is_drained_when_it_returns_also_after_a_cancel() {
+    let mut sim = formed();
+    sim.machine("heads-1").cut_off = true;
+    sim.machine("heads-2").cut_off = true;
+    sim.run_for(40);
+    sim.request(Operation::Drain, &node("heads-1")).unwrap();
+    sim.expect("heads-1", Phase::Configured, "muster has not drained it");
+    let refusal = sim.request(Operation::Drain, &node("heads-2")).unwrap_err();
+    assert!(
+        refusal.to_string().contains("can spare one server"),
+        "{refusal}"
+    );
+
+    sim.operate(|planner, _, now| planner.cancel_rollout(now));
+    sim.machine("heads-1").cut_off = false;
+    sim.machine("heads-2").cut_off = false;
+    sim.run_for(60);
+    assert_eq!(sim.world.cordoned(), ["heads-1"]);
+    sim.expect("heads-1", Phase::Configured, "may be switched off");
+}
+
+#[test]
+fn a_reboot_whose_drain_is_blocked_goes_on_when_it_is_asked_for_again_without_one() {
+    let mut sim = formed();
+    sim.world.budget_on = Some(name("workers-0"));
+    sim.request(Operation::Reboot, &node("workers-0")).unwrap();
+    sim.run_for(30);
+    sim.expect("workers-0", Phase::Waiting, "disruption budget");
+    let request = Request {
+        operation: Operation::Reboot,
+        evicts_pods: false,
+    };
+    sim.operate(|planner, _, now| planner.request(&node("workers-0"), request, now))
+        .unwrap();
+    sim.run_until_ready();
+    assert_eq!(sim.machine("workers-0").boots, 1);
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use muster_proto::{NodeName, PoolName};
 
+use super::can_drain;
 use crate::distro::services;
 use crate::model::{Operation, Purpose, Request, RolloutStage, Time};
 use crate::planner::actions::Action;
@@ -53,41 +54,80 @@ pub(crate) fn request(
     cx: &Context,
     selection: &Selection,
     request: Request,
+    now: Time,
 ) -> Result<Answer, Declined> {
-    let mut nodes = select(cx, selection)?;
+    let is_drain = request.operation == Operation::Drain;
     // A reboot that waited for an absent machine could come long after anyone expects it.
-    let is_absent =
-        |node: &EnrolledNode| request.operation != Operation::Drain && !node.is_connected();
-    let absent = Vec::from_iter(nodes.iter().copied().filter(is_absent));
-    nodes.retain(|node| !is_absent(node));
+    let is_left_out = |node: &EnrolledNode| {
+        let is_being_repaired =
+            matches!(selection, Selection::Pool(_)) && cx.operations.is_in_maintenance(node.name);
+        !is_drain && (!node.is_connected() || is_being_repaired)
+    };
+    let (left_out, nodes): (Vec<_>, Vec<_>) =
+        select(cx, selection)?.into_iter().partition(is_left_out);
     if nodes.is_empty() {
         return Err(Declined(format!(
-            "the agent of {} is not connected; check that the machine is up",
-            subject(&absent)
+            "nothing is done to {}, whose agent is not connected or which is in maintenance; `muster status` says which",
+            subject(&left_out)
         )));
+    }
+    if is_drain {
+        check_one_server_at_most(cx, &nodes)?;
     }
 
     let mut actions = Vec::new();
     for node in &nodes {
-        check(cx, *node, request)?;
+        check(cx, *node, request, now)?;
         actions.extend(ask(cx, *node, request));
     }
     let mut message = announce(&nodes, request.operation);
-    if !absent.is_empty() {
-        message += &format!(" Not connected, and so left out: {}.", subject(&absent));
+    if !left_out.is_empty() {
+        message += &format!(
+            " Left out, since not connected or in maintenance: {}.",
+            subject(&left_out)
+        );
+    }
+    if is_drain && !can_drain(cx) && nodes.iter().any(|node| node.pool.is_in_cluster()) {
+        message += " muster runs no server of this cluster, so it evicts no pod and guards no quorum. Do both yourself.";
     }
     if nodes.iter().any(|node| is_only_way_to_api(cx, *node)) {
         message +=
-            " The cluster has no other machine of that role, so its API is down while this one is.";
+            " The cluster has too few machines of that role, so its API is down while this one is.";
     }
     Ok(Answer::new(message, actions))
 }
 
-fn check(cx: &Context, node: EnrolledNode, request: Request) -> Result<(), Declined> {
+/// A silent server may still vote, so the cluster can spare only one for maintenance in any case.
+fn check_one_server_at_most(cx: &Context, nodes: &[EnrolledNode]) -> Result<(), Declined> {
+    let is_going = |server: &EnrolledNode| {
+        cx.operations.awaits_drain(server.name)
+            || cx.operations.is_in_maintenance(server.name)
+            || nodes.iter().any(|node| node.name == server.name)
+    };
+    let going = Vec::from_iter(
+        cx.servers()
+            .filter(is_going)
+            .map(|server| server.name.as_str()),
+    );
+    if going.len() > 1 && nodes.iter().any(|node| node.pool.is_server()) {
+        return Err(Declined(format!(
+            "{} would be in maintenance together, and the cluster can spare one server; take them one after another",
+            going.join(" and ")
+        )));
+    }
+    Ok(())
+}
+
+fn check(cx: &Context, node: EnrolledNode, request: Request, now: Time) -> Result<(), Declined> {
     let refuse = |why: &str| Err(Declined(format!("{} {why}", node.name)));
     let purpose = cx.operations.step_of(node.name).map(|step| step.purpose);
     if matches!(purpose, Some(Purpose::Remove | Purpose::Reset)) {
         return refuse("is leaving the cluster; ask again after `muster wait`");
+    }
+    if purpose == Some(Purpose::Change) && disruption::has_failed(cx, node, now) {
+        return refuse(
+            "has failed in the rollout; apply the earlier spec, or mend it with `muster exec` and run `muster node retry`",
+        );
     }
     if restoration::is_superseded(cx, node) {
         return refuse(
@@ -100,14 +140,13 @@ fn check(cx: &Context, node: EnrolledNode, request: Request) -> Result<(), Decli
             "waits for another operation; ask again after `muster wait`, or after `muster rollout cancel`",
         );
     }
-    let can_be_drained = cx.lifecycle().is_some() && !cx.config.is_workers_only();
     let has_pods = node.pool.is_in_cluster() && node.has_joined();
     match request.operation {
         Operation::Drain => Ok(()),
         _ if node.is_sandboxed() => {
             refuse("runs under --root, where nothing is started or rebooted")
         }
-        _ if request.evicts_pods && node.pool.rollout.drain && has_pods && !can_be_drained => {
+        _ if request.evicts_pods && node.pool.rollout.drain && has_pods && !can_drain(cx) => {
             refuse(
                 "cannot be drained, since muster runs no server of its cluster; drain it yourself, and add --no-drain",
             )
@@ -128,6 +167,14 @@ fn ask(cx: &Context, node: EnrolledNode, request: Request) -> Vec<Action> {
     let purpose = cx.operations.step_of(name).map(|step| step.purpose);
     let is_under_way = purpose == Some(Purpose::Requested(request.operation))
         && cx.jobs.failure_of_node(name).is_none();
+    let is_draining = matches!(
+        cx.operations.stage_of(name),
+        Some(RolloutStage::Draining(_))
+    );
+    if is_under_way && is_draining && !request.evicts_pods {
+        let without_drain = Action::SetRequest(name.clone(), Some(request));
+        return vec![Action::SetRolloutStep(name.clone(), None), without_drain];
+    }
     if is_under_way || (is_drain && cx.operations.is_in_maintenance(name)) {
         return Vec::new();
     }
@@ -168,10 +215,15 @@ fn announce(nodes: &[EnrolledNode], operation: Operation) -> String {
 }
 
 fn is_only_way_to_api(cx: &Context, node: EnrolledNode) -> bool {
-    let roles = [Role::LoadBalancer, Role::ControlPlane, Role::Etcd];
-    roles
+    // Two etcd members have no quorum without either.
+    let needed = [
+        (Role::LoadBalancer, 2),
+        (Role::ControlPlane, 2),
+        (Role::Etcd, 3),
+    ];
+    needed
         .into_iter()
-        .any(|role| node.pool.has(role) && cx.with_role(role).count() == 1)
+        .any(|(role, count)| node.pool.has(role) && cx.with_role(role).count() < count)
 }
 
 /// Ends maintenance, also where its drain has not finished.
@@ -221,6 +273,10 @@ pub(crate) fn cancel(cx: &Context, now: Time) -> Answer {
     let mut unfinished = Vec::new();
     for node in cx.nodes() {
         let name = node.name;
+        // A node that was away when its maintenance began is still to be drained.
+        if cx.operations.is_in_maintenance(name) && cx.operations.awaits_drain(name) {
+            continue;
+        }
         let has_request = cx.operations.request_of(name).is_some();
         if has_request {
             actions.push(Action::SetRequest(name.clone(), None));

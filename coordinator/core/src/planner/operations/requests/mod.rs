@@ -47,7 +47,7 @@ fn begin(
     now: Time,
     random: Random,
 ) -> Vec<Action> {
-    let drain = if request.evicts_pods && cx.lifecycle().is_some() && cx.is_member(node) {
+    let drain = if request.evicts_pods && can_drain(cx) && cx.is_member(node) {
         Drain::First
     } else {
         Drain::Skip
@@ -56,6 +56,11 @@ fn begin(
     let purpose = Purpose::Requested(request.operation);
     actions.extend(steps::begin(cx, node, purpose, drain, now, random));
     actions
+}
+
+/// Whether muster runs servers that can evict a node's pods.
+pub(crate) fn can_drain(cx: &Context) -> bool {
+    cx.lifecycle().is_some() && !cx.config.is_workers_only()
 }
 
 /// A node need not be healthy, since the request may be its cure. It must only be idle.
