@@ -310,7 +310,7 @@ fn a_new_store_refuses_a_snapshot_of_other_passwords_or_encryption_and_takes_a_c
         let mut other = good.clone();
         other
             .files
-            .insert(file.to_owned(), good.files[Snapshot::ETCD_FILE].clone());
+            .insert(file.to_owned(), good.files[Snapshot::ETCD_FILE]);
         let declined = sim.bring_back(&RestoreSource::Snapshot(other)).unwrap_err();
         assert!(declined.to_string().contains(why), "{declined}");
     }
