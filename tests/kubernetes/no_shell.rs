@@ -28,6 +28,7 @@ impl Cluster {
         lab.write("lab/auto-reboot", "");
         let mut spec = example::of_the_lab(&lab);
         spec["endpoint"] = json!({"internal": ENDPOINT, "external": BALANCER.address});
+        spec["pools"]["workers"]["max"] = json!(WORKERS.len());
         let user_data = lab.muster(&["user-data", "--serve"]);
         lab.boot_with(machine("coordinator", "", COORDINATOR), &user_data.ok());
         lab.boot(
@@ -233,8 +234,10 @@ impl Cluster {
         self.lab.boot(&[machine], "cloud-config");
         self.lab.node(machine, "pending", "its pool is full");
         self.lab.on(machine, script).ok();
-        let count = &mut self.spec["pools"][machine.pool]["count"];
-        *count = json!(count.as_u64().unwrap() + 1);
+        let pool = &mut self.spec["pools"][machine.pool];
+        let count = json!(pool["count"].as_u64().unwrap() + 1);
+        pool["max"] = count.clone();
+        pool["count"] = count;
         example::apply(&self.lab, &self.spec);
         until(LIMIT, || {
             let said = self.lab.muster(&["explain", machine.name]).result()?;
@@ -265,11 +268,7 @@ impl Cluster {
         let hide = format!(
             "until {images} tag {image} lab/kept:1; do sleep 1; done && {images} rm {image}"
         );
-        self.joins_broken(
-            server,
-            &hide,
-            "its kube-apiserver pod does not start (ErrImageNeverPull",
-        );
+        self.joins_broken(server, &hide, &format!("pull and unpack image {image}"));
         self.exec(server, &format!("{images} tag lab/kept:1 {image}"));
         self.is_mended();
     }

@@ -91,7 +91,7 @@ pub struct Machine {
     /// That of RKE2 or k3s.
     pub(crate) service: Service,
     /// What its kubelet was last started with.
-    pub(crate) kubelet: KubeletSettings,
+    pub kubelet: KubeletSettings,
     pub(crate) certificates: Certificates,
     /// The fingerprint of each step of a plan that it has done, by the step's name.
     pub(crate) journal: BTreeMap<String, String>,

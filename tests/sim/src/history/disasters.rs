@@ -1,5 +1,6 @@
 //! The loss of a quorum or of all servers, and an operator who brings the cluster back.
 
+use muster_core::model::RestorationStage;
 use muster_core::planner::RestoreSource;
 use muster_proto::NodeName;
 
@@ -104,12 +105,23 @@ impl History {
             return;
         }
         self.disasters.visits_without_cluster += 1;
-        if self.disasters.may_need_repeat
+        if (self.disasters.may_need_repeat || self.has_lost_first_member())
             && self.disasters.visits_without_cluster >= VISITS_BEFORE_REPEAT
         {
             self.note("the operator restores the cluster again");
             self.restore_cluster();
         }
+    }
+
+    /// A machine that was destroyed just before the command still seemed connected, and was chosen.
+    fn has_lost_first_member(&self) -> bool {
+        let restoration = self.sim.store.cluster.restoration.as_ref();
+        let Some(RestorationStage::On(name)) = restoration.map(|it| &it.stage) else {
+            return false;
+        };
+        let key = self.sim.store.nodes.get(name).map(|record| record.key);
+        let mut machines = self.sim.world.machines.iter();
+        machines.all(|machine| Some(machine.key) != key)
     }
 
     /// They then join as blank servers do, though some need an approval.

@@ -14,6 +14,7 @@ use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::operations::steps;
 use crate::planner::snapshots::saving;
 use crate::render::step;
+use crate::spec::DistroName;
 
 /// How much of a node's own words is stored.
 const MAX_DETAIL_CHARS: usize = 2000;
@@ -82,6 +83,10 @@ fn steps_of_intent(
         local_balancer: cx.spec().endpoint.local,
     };
     match &task.intent {
+        // The earlier try's note stays true, so a restart is due if the spec has changed since.
+        Intent::Join {
+            registered: true, ..
+        } if leaves_kubelet_running(cx, runner) => {}
         Intent::Found(_) | Intent::Join { .. } | Intent::Restore { .. } => {
             steps.insert(0, note(&finished))
         }
@@ -103,6 +108,11 @@ fn steps_of_intent(
         _ => {}
     }
     Some(steps)
+}
+
+/// kubeadm does not start a kubelet again whose Node an earlier try at the join has registered.
+fn leaves_kubelet_running(cx: &Context, runner: EnrolledNode) -> bool {
+    cx.spec().kubernetes.distro == DistroName::Kubeadm && runner.record.running.is_some()
 }
 
 /// An agent that has just started has not read its disk, so its settings are not known. A task that

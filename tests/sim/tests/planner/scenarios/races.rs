@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_core::model::{Intent, Seen};
 use muster_core::spec::DistroName;
-use muster_proto::v1::Assignment;
+use muster_proto::v1::{Assignment, Phase};
 
 use super::{apply, max_pods, name, roll_out, version};
 use crate::sim::{self, Sim};
@@ -79,4 +79,34 @@ fn a_server_whose_service_goes_on_joining_is_not_taken_for_blank_by_a_new_store(
         }
         sim.run_until_ready();
     }
+}
+
+#[test]
+fn a_kubelet_that_a_resumed_join_leaves_running_still_gets_the_upgrade() {
+    let new = sim::versions(DistroName::Kubeadm)[1];
+    let mut sim = Sim::new(1, sim::standard_spec(3, 0));
+    sim.boot_all();
+    let joining = |sim: &Sim| {
+        let mut servers = sim.store.nodes.iter();
+        let joiner = servers.find(|(name, record)| {
+            let intent = record.task.as_ref().map(|task| &task.intent);
+            let mut machines = sim.world.machines.iter();
+            let has_kubelet =
+                machines.any(|it| it.name == **name && !it.kubelet.version.is_empty());
+            matches!(intent, Some(Intent::Join { .. })) && has_kubelet
+        });
+        joiner.map(|(name, _)| name.to_string())
+    };
+    sim.run_until(300, |sim| joining(sim).is_some());
+    let server = joining(&sim).unwrap();
+    sim.run_for(3);
+    sim.machine(&server).cut_power();
+    roll_out(&mut sim, version(new));
+    sim.run_for(20);
+    sim.boot_all();
+    sim.run_for(600);
+    sim.expect(&server, Phase::Ready, "is held");
+    roll_out(&mut sim, |_| {});
+    sim.run_until_ready();
+    assert_eq!(sim.machine(&server).kubelet.version, new);
 }
