@@ -77,7 +77,7 @@ lab: $(BUILD_PROGRAMS)
 vm: $(BUILD_PROGRAMS)
 	$(SUDO) tests/lab/lab build-vms
 	MUSTER_BIN_DIR=$(PROGRAMS) MUSTER_LAB_MAX_SECONDS=$${MUSTER_LAB_MAX_SECONDS:-7200} $(CARGO) test --workspace --locked --test vm \
-		$(if $(SUDO),--config 'target."cfg(all())".runner="$(SUDO)"') -- --nocapture
+		$(if $(SUDO),--config 'target."cfg(all())".runner="$(SUDO)"') -- --test-threads=1 --nocapture $(ONLY)
 
 ## The Terraform modules: against the command line, and then through a cluster's life in the lab.
 terraform: $(BUILD_PROGRAMS)
@@ -85,7 +85,7 @@ terraform: $(BUILD_PROGRAMS)
 	MUSTER_BIN_DIR=$(PROGRAMS) tests/terraform/quick
 	MUSTER_BIN_DIR=$(PROGRAMS) $(SUDO) tests/terraform/lab
 
-## Each target beside its baseline, in about 30 minutes. `make bench ONLY=fleet` runs one of start, transfer, snapshot, fleet and cluster.
+## Each target beside its baseline, in about 30 minutes. `make bench ONLY=fleet` runs one of start, hardware, transfer, snapshot, fleet and cluster.
 bench: dist
 	$(SUDO) tests/lab/lab build
 	tools=$$(tests/bench/tools) && MUSTER_BENCH_TOOLS=$$tools MUSTER_BIN_DIR=$(CURDIR)/dist $(CARGO) bench --package muster-tests --bench targets --locked \

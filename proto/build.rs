@@ -9,7 +9,8 @@ const PRINTED: &str = "
     SpecList SpecEntry
     Explanation LogLine ServiceLog Event
     OverviewResponse Balancer Backend NodeFabric FabricPort Timeline Span TimeSpent
-    Facts InterfaceAddress RdmaPort OperatingSystem Instance";
+    HardwareFault FabricReport NodeFabricResult PortResult
+    Facts InterfaceAddress Gpu RdmaPort RdmaDetails RoceAddress OperatingSystem Instance";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=muster");

@@ -86,6 +86,7 @@ function show(name, { explanation, overview, events, log, gaps }) {
   fill("node-state", [...(explanation ? state(explanation) : []), ...gaps.map((gap) => el("p", ...prose(gap)))]);
   fill("node-why", explanation ? why(explanation) : []);
   fill("node-advice", [explanation?.command && commandLine(explanation.command)]);
+  fill("node-faults", (explanation?.node?.hardware_faults ?? []).map(({ text }) => el("p", text)));
   fill("node-ports", fabric ? ports(fabric) : []);
   fill("node-timeline", overview && timeline ? nodeTimeline(timeline, overview.now_ms) : []);
   fill("node-events", [eventList(events)]);

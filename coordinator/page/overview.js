@@ -4,6 +4,7 @@ import { prose } from "./commands.js";
 import { byId, el, fill, keyed, row, withAttributes } from "./dom.js";
 import { eventList } from "./events.js";
 import { isSought } from "./find.js";
+import { heatMaps } from "./heatmap.js";
 import { nodeLink } from "./navigation.js";
 import { fleetTimeline } from "./timeline.js";
 import { naturalOrder } from "./words.js";
@@ -22,6 +23,7 @@ export function showOverview(answer = latest) {
   const { overview, events } = answer;
   fill("timeline", fleetTimeline(overview, showsAllTimelines));
   fill("fabric", overview.fabrics.length ? [fabric(overview)] : []);
+  fill("heat-map", heatMaps(overview));
   fill("balancers", overview.balancers.map(balancer));
   fill("events", [eventList(events)]);
 }

@@ -8,6 +8,7 @@ type Phase = "pending" | "waiting" | "applying" | "configured" | "ready" | "fail
 interface NodeStatus {
   name: string; pool: string; address: string; online: boolean; phase: Phase; done: boolean; cause: string;
   reason: string; summary: string; step: string; since_ms: number; version: string; agent_version: string;
+  hardware_faults: { kind: string; device: string; text: string }[];
 }
 interface PoolStatus { name: string; roles: string[]; expected: number; ready: number }
 interface Problem { phase: Phase; cause: string; summary: string; command: string; count: number; nodes: string[]; consequence: boolean }
@@ -30,6 +31,8 @@ interface Explanation {
 interface Timeline { node: string; spans: { at_ms: number; phase: Phase; label: string }[]; done_ms: number }
 interface Backend { node: string; address: string; serving: boolean | null; not_started: boolean }
 interface NodeFabric { node: string; lack: string; expected: number; ports: { name: string; rate_gbps: number; fault: string }[] }
+interface PortResult { name: string; rail: number; verdict: string; sent_gbps: number | null; received_gbps: number | null; rail_median_gbps: number; detail: string }
+interface NodeFabricResult { node: string; pool: string; ports: PortResult[] }
 interface Facts {
   hostname: string; fqdn: string; architecture: string; link_address: string; sandboxed: boolean; gpus: number;
   addresses: { interface: string; address: string }[];
@@ -39,6 +42,7 @@ interface Facts {
 interface Overview {
   balancers: { node: string; online: boolean; backends: Backend[] }[];
   fabrics: NodeFabric[]; facts: Facts | null; certificates: Certificate[];
+  fabric_results: NodeFabricResult[]; fabric_result_count: number;
   fabric_count: number; timelines: Timeline[]; timeline_count: number; now_ms: number;
   spent: { phase: Phase; label: string; nodes: number; mean_ms: number; longest_ms: number }[];
 }

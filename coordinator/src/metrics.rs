@@ -1,5 +1,5 @@
-//! Prometheus metrics, made from the status at each scrape. No label holds a node's name or words,
-//! so there are as many series for ten thousand nodes as for six.
+//! Prometheus metrics, made from the status at each scrape. Only those of hardware faults name a
+//! node, and their number is bounded, so there are as many series for ten thousand nodes as for six.
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
@@ -15,6 +15,8 @@ use crate::control::Control;
 use crate::lease::Inactive;
 
 const ACTIVE_HELP: &str = "1 on the active coordinator. The others have no other metric.";
+
+const MOST_FAULT_SERIES: usize = 200;
 
 const STUCK: (StatusCode, &str) = (
     StatusCode::SERVICE_UNAVAILABLE,
@@ -227,6 +229,23 @@ fn render(status: &Status, refused_calls: u64) -> prometheus::Result<String> {
         "Nodes by the kind of reason that they have.",
         &["pool", "cause"],
     )?;
+    let faulty = gauge(
+        "pool_faulty_nodes",
+        "Nodes that have a hardware fault.",
+        &["pool"],
+    )?;
+    let faults = gauge(
+        "hardware_fault",
+        "1 for each of the first 200 hardware faults.",
+        &["pool", "node", "kind", "device"],
+    )?;
+    let of_nodes = status.nodes.iter();
+    let all_faults =
+        of_nodes.flat_map(|node| node.hardware_faults.iter().map(move |it| (node, it)));
+    for (node, fault) in all_faults.take(MOST_FAULT_SERIES) {
+        let labels = [&node.pool, &node.name, &fault.kind, &fault.device];
+        faults.with_label_values(&labels).set(1.0);
+    }
     for pool in &status.pools {
         let name = pool.name.as_str();
         let own = Vec::from_iter(status.nodes.iter().filter(|node| node.pool == name));
@@ -236,6 +255,10 @@ fn render(status: &Status, refused_calls: u64) -> prometheus::Result<String> {
         done.with_label_values(&[name]).set(pool.ready.into());
         let offline_nodes = own.iter().filter(|node| node.cause == "offline").count();
         offline.with_label_values(&[name]).set(offline_nodes as f64);
+        let faulty_nodes = own.iter().filter(|node| !node.hardware_faults.is_empty());
+        faulty
+            .with_label_values(&[name])
+            .set(faulty_nodes.count() as f64);
         let unfinished = own.iter().filter(|node| !node.done && node.since_ms > 0);
         let longest_ms = unfinished
             .map(|node| status.now_ms.saturating_sub(node.since_ms))

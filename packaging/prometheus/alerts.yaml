@@ -74,3 +74,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A {{ $labels.kind }} certificate of Kubernetes ends within 14 days. Run `muster certs`."
+      - alert: MusterHardwareFault
+        expr: muster_pool_faulty_nodes > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has nodes with a hardware fault. Run `muster status`."

@@ -14,9 +14,9 @@ use crate::v1::service_step::Verb;
 use crate::v1::step::Action;
 use crate::v1::{
     Assignment, Check, CommandStep, ConnectCheck, Cue, FetchStep, FileStep, FolderStep,
-    HttpRequest, Interruption, KeepStep, LogOptions, MoveStep, Plan, Probe, ReadStep, RemoveStep,
-    Rule, ServiceStep, Step, Task, Text, TextPart, UnpackStep, UploadFile, UploadStep, WaitStep,
-    check, text_part,
+    HttpRequest, Interruption, KeepStep, KernelLogCheck, LogOptions, MoveStep, Plan, Probe,
+    ReadStep, RemoveStep, Rule, ServiceStep, Step, Task, Text, TextPart, UnpackStep, UploadFile,
+    UploadStep, ValuesCheck, WaitStep, check, text_part,
 };
 
 /// The agent answers a `ServiceLogsRequest`.
@@ -34,14 +34,25 @@ pub const UPLOAD: &str = "step.upload";
 /// The agent answers a `ConnectCheck`.
 pub const CONNECT: &str = "check.connect";
 
+/// The agent answers a `ValuesCheck`.
+pub const VALUES: &str = "check.values";
+
+/// The agent answers a `KernelLogCheck`.
+pub const KERNEL_LOG: &str = "check.kernel-log";
+
+/// The agent reports what a command in a task has printed.
+pub const KEEPS_OUTPUT: &str = "step.keeps-output";
+
 /// What this release's agent understands.
 pub const SUPPORTED: &[&str] = &[
     "check.command",
     CONNECT,
     "check.exists",
     "check.http",
+    KERNEL_LOG,
     "check.program",
     "check.read",
+    VALUES,
     "check.writable",
     DRIFT,
     EXEC,
@@ -60,7 +71,7 @@ pub const SUPPORTED: &[&str] = &[
     "step.folder",
     "step.http",
     "step.keep",
-    "step.keeps-output",
+    KEEPS_OUTPUT,
     "step.move",
     "step.read",
     "step.remove",
@@ -141,6 +152,8 @@ impl Needs {
             interval_ms: _,
             heartbeat: _,
             cue,
+            // An agent that drops this only reports the results of tasks later.
+            independent_of_tasks: _,
         } = probe;
         self.of_check(check.as_ref());
         // Without its cue, a probe is only slower.
@@ -172,7 +185,7 @@ impl Needs {
             self.add("step.unless-program");
         }
         if *keeps_output {
-            self.add("step.keeps-output");
+            self.add(KEEPS_OUTPUT);
         }
         match action {
             Some(action) => self.of_action(action),
@@ -361,6 +374,11 @@ impl Needs {
                 timeout_ms: _,
                 handshake: _,
             }) => self.add(CONNECT),
+            check::Kind::Values(ValuesCheck { paths: _ }) => self.add(VALUES),
+            check::Kind::KernelLog(KernelLogCheck {
+                wanted: _,
+                ignored: _,
+            }) => self.add(KERNEL_LOG),
         }
     }
 

@@ -6,6 +6,7 @@ mod bare;
 mod figures;
 mod fleet;
 mod formation;
+mod hardware;
 mod scale;
 mod snapshot;
 mod start;
@@ -13,8 +14,9 @@ mod transfer;
 
 use std::path::PathBuf;
 
-const PARTS: [(&str, fn()); 5] = [
+const PARTS: [(&str, fn()); 6] = [
     ("start", start::measure),
+    ("hardware", hardware::measure),
     ("transfer", transfer::measure),
     ("snapshot", snapshot::measure),
     ("fleet", scale::measure),

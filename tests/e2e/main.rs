@@ -16,6 +16,7 @@ mod encodings;
 mod exec;
 mod formats;
 mod fuzz;
+mod hardware;
 mod host;
 mod kubeconfigs;
 mod layers;

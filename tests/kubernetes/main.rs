@@ -16,6 +16,7 @@ mod endpoint;
 mod expect;
 mod faults;
 mod formation;
+mod gpu_faults;
 mod hetzner;
 mod k3s;
 mod no_shell;

@@ -269,7 +269,9 @@ impl Cluster {
             "until {images} tag {image} lab/kept:1; do sleep 1; done && {images} rm {image}"
         );
         self.joins_broken(server, &hide, &format!("pull and unpack image {image}"));
-        self.exec(server, &format!("{images} tag lab/kept:1 {image}"));
+        // containerd's CRI plugin has forgotten the image's id, and learns it again only at a start.
+        let restore = format!("{images} tag lab/kept:1 {image} && systemctl restart containerd");
+        self.exec(server, &restore);
         self.is_mended();
     }
 }

@@ -12,7 +12,7 @@ use crate::{LIMIT, emulation};
 pub const BUSYBOX: &str = "registry.k8s.io/busybox:lab";
 
 /// Gives a machine a real RDMA device, which the kernel runs in software over Ethernet.
-const RDMA_UNIT: &str = "\
+pub const RDMA_UNIT: &str = "\
 [Unit]
 Description=An RDMA device on eth0
 After=systemd-modules-load.service systemd-networkd.service

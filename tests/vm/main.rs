@@ -1,6 +1,7 @@
 //! Stock Debian on real kernels becomes a cluster that runs workloads. Run this with `make vm`.
 //!
-//! Virtual machines are slow without KVM, so one cluster goes through every stage in turn.
+//! Virtual machines are slow without KVM, so one cluster goes through every stage in turn. The
+//! fabric test and the scratch array have machines of their own.
 
 #![allow(clippy::unwrap_used, reason = "a panic is the failure")]
 
@@ -12,9 +13,11 @@ mod emulation;
 )]
 #[path = "../kubernetes/expect.rs"]
 mod expect;
+mod fabric;
 mod forming;
 mod kernel;
 mod power;
+mod scratch;
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::time::{Duration, Instant};

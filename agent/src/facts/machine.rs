@@ -1,4 +1,4 @@
-//! Which machine this is, what it runs, and which GPUs it has.
+//! Which machine this is, and what it runs.
 
 use std::collections::BTreeSet;
 
@@ -6,10 +6,6 @@ use muster_proto::v1::OperatingSystem;
 use serde::{Deserialize, Serialize};
 
 use crate::host::Host;
-
-const NVIDIA: &str = "0x10de";
-/// 3D and VGA controllers. NVSwitches share the vendor, but are bridges.
-const GPU_CLASSES: [&str; 2] = ["0x030200", "0x030000"];
 
 /// The ids that tell a machine from a clone of its disk.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -117,44 +113,9 @@ pub fn operating_system(host: &Host) -> OperatingSystem {
     }
 }
 
-/// By PCI id, so that it works before any driver is installed.
-pub fn count_gpus(host: &Host) -> u32 {
-    let is_gpu = |device: &String| {
-        let value = |name| {
-            host.read_value(format!("/sys/bus/pci/devices/{device}/{name}"))
-                .unwrap_or_default()
-        };
-        value("vendor") == NVIDIA && GPU_CLASSES.contains(&value("class").as_str())
-    };
-    host.list("/sys/bus/pci/devices")
-        .into_iter()
-        .filter(is_gpu)
-        .map(|_| 1)
-        .sum()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::testing::{put, sandbox};
-
-    #[test]
-    fn nvswitches_and_other_vendors_are_not_gpus() {
-        let (_dir, host) = sandbox(&[]);
-        for (slot, vendor, class) in [
-            (1, NVIDIA, "0x030200"),
-            (2, NVIDIA, "0x068000"),
-            (3, "0x1a03", "0x030000"),
-        ] {
-            put(
-                &host,
-                &format!("/sys/bus/pci/devices/{slot}/vendor"),
-                vendor,
-            );
-            put(&host, &format!("/sys/bus/pci/devices/{slot}/class"), class);
-        }
-        assert_eq!(count_gpus(&host), 1);
-    }
 
     #[test]
     fn a_missing_id_is_not_a_different_machine() {

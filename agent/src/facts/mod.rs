@@ -1,10 +1,12 @@
 //! What the agent can see of its machine. It reads files only, and asks no metadata service.
 
+mod gpus;
 mod instance;
 mod machine;
 mod network;
 mod rdma;
 
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use muster_proto::v1::Facts;
@@ -18,18 +20,28 @@ use crate::report::SharedReport;
 /// How soon a late interface or a port that came up is noticed.
 const REFRESH: Duration = Duration::from_secs(2);
 
-pub fn gather(host: &Host) -> Facts {
-    gather_with(host, &rdma::Bridges::default())
+/// What is costly to read and does not change.
+#[derive(Default)]
+struct Known {
+    bridges: rdma::Bridges,
+    pci_functions: Mutex<gpus::KnownFunctions>,
 }
 
-fn gather_with(host: &Host, bridges: &rdma::Bridges) -> Facts {
+pub fn gather(host: &Host) -> Facts {
+    gather_with(host, &Known::default())
+}
+
+fn gather_with(host: &Host, known: &Known) -> Facts {
+    let functions = known.pci_functions.lock();
+    let gpu_devices = gpus::find(host, &mut functions.unwrap_or_else(PoisonError::into_inner));
     Facts {
         hostname: hostname(host),
         architecture: std::env::consts::ARCH.to_owned(),
         sandboxed: host.is_sandboxed(),
         addresses: network::addresses(host),
-        rdma_ports: rdma::ports(host, bridges),
-        gpus: machine::count_gpus(host),
+        rdma_ports: rdma::ports(host, &known.bridges),
+        gpus: u32::try_from(gpu_devices.len()).unwrap_or(u32::MAX),
+        gpu_devices,
         os: Some(machine::operating_system(host)),
         instance: Some(instance::read(host)),
         fqdn: fqdn(host).unwrap_or_default(),
@@ -38,12 +50,12 @@ fn gather_with(host: &Host, bridges: &rdma::Bridges) -> Facts {
 }
 
 pub async fn keep_fresh(host: Host, report: SharedReport) {
-    let bridges = std::sync::Arc::new(rdma::Bridges::default());
+    let known = Arc::new(Known::default());
     loop {
         tokio::time::sleep(REFRESH).await;
         let host = host.clone();
-        let bridges = bridges.clone();
-        let gather = move || gather_with(&host, &bridges);
+        let known = known.clone();
+        let gather = move || gather_with(&host, &known);
         let Ok(facts) = tokio::task::spawn_blocking(gather).await else {
             continue;
         };

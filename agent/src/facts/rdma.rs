@@ -1,9 +1,10 @@
 //! The ports under `/sys/class/infiniband`, whatever their link layer.
 
 use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
 use std::sync::{Mutex, PoisonError};
 
-use muster_proto::v1::RdmaPort;
+use muster_proto::v1::{RdmaDetails, RdmaPort, RoceAddress};
 
 use crate::host::Host;
 
@@ -39,6 +40,9 @@ pub fn ports(host: &Host, bridges: &Bridges) -> Vec<RdmaPort> {
         let virtual_function = host
             .exists(&format!("{CLASS}/{device}/device/physfn"))
             .unwrap_or(false);
+        let pci_address = pci_address(host, device).unwrap_or_default();
+        let guid = host.read_value(format!("{CLASS}/{device}/node_guid"));
+        let guid = guid.unwrap_or_default().replace(':', "");
         for port in host
             .list(format!("{CLASS}/{device}/ports"))
             .iter()
@@ -48,10 +52,22 @@ pub fn ports(host: &Host, bridges: &Bridges) -> Vec<RdmaPort> {
                 host.read_value(format!("{CLASS}/{device}/ports/{port}/{name}"))
                     .unwrap_or_default()
             };
+            let link_layer = value("link_layer");
+            let roce = if link_layer == "Ethernet" {
+                roce_address(host, &format!("{CLASS}/{device}/ports/{port}"))
+            } else {
+                None
+            };
             ports.push(RdmaPort {
+                details: Some(RdmaDetails {
+                    pci_address: pci_address.clone(),
+                    guid: guid.clone(),
+                    may_discover: value("has_smi") == "1",
+                    roce,
+                }),
                 device: device.clone(),
                 port,
-                link_layer: value("link_layer"),
+                link_layer,
                 state: without_number(&value("state")),
                 physical_state: without_number(&value("phys_state")),
                 rate_mbps: megabits(&value("rate")).unwrap_or(0),
@@ -83,6 +99,47 @@ fn partition_keys(host: &Host, table: &str) -> Vec<u32> {
             .map_or(0, |last| last + 1),
     );
     keys
+}
+
+/// The best of a port's RoCE v2 addresses. The kernel fills the table from its top, so reading stops
+/// at a run of empty entries.
+fn roce_address(host: &Host, port: &str) -> Option<RoceAddress> {
+    const LONGEST_EMPTY_RUN: u32 = 8;
+    let mut of_ipv6 = None;
+    let mut empty_run = 0;
+    for gid_index in 0.. {
+        let value = |table| host.read_value(format!("{port}/{table}/{gid_index}"));
+        let gid = value("gids").and_then(|text| text.parse::<Ipv6Addr>().ok());
+        let Some(gid) = gid.filter(|gid| !gid.is_unspecified()) else {
+            empty_run += 1;
+            if empty_run == LONGEST_EMPTY_RUN {
+                break;
+            }
+            continue;
+        };
+        empty_run = 0;
+        if gid.is_unicast_link_local() || value("gid_attrs/types").as_deref() != Some("RoCE v2") {
+            continue;
+        }
+        let address = gid.to_canonical();
+        let found = RoceAddress {
+            gid_index,
+            address: address.to_string(),
+            interface: value("gid_attrs/ndevs").unwrap_or_default(),
+        };
+        if address.is_ipv4() {
+            return Some(found);
+        }
+        of_ipv6.get_or_insert(found);
+    }
+    of_ipv6
+}
+
+/// A device in software has no link to a PCI function.
+fn pci_address(host: &Host, device: &str) -> Option<String> {
+    let function = host.path(format!("{CLASS}/{device}/device")).ok()?;
+    let name = function.file_name()?.to_str()?;
+    name.contains(':').then(|| name.to_owned())
 }
 
 /// The PCI function's path without its function number, which all functions of an adapter share.
@@ -136,6 +193,26 @@ mod tests {
             Vec::from_iter(found.iter().map(|port| port.virtual_function)),
             [false, true]
         );
+    }
+
+    /// The table is made up, after the layout that NVIDIA documents.
+    #[test]
+    fn the_roce_address_is_of_version_2_and_not_link_local_and_ipv4_is_preferred() {
+        let (_dir, host) = sandbox(&[]);
+        let add = |index: u32, gid: &str, kind: &str| {
+            put(&host, &format!("/port/gids/{index}"), gid);
+            put(&host, &format!("/port/gid_attrs/types/{index}"), kind);
+            put(&host, &format!("/port/gid_attrs/ndevs/{index}"), "eth2");
+            roce_address(&host, "/port").map(|it| (it.gid_index, it.address))
+        };
+        let ipv4 = "0000:0000:0000:0000:0000:ffff:0a00:0105";
+        assert_eq!(
+            add(1, "fe80:0000:0000:0000:0000:0000:0000:0001", "RoCE v2"),
+            None
+        );
+        assert_eq!(add(2, ipv4, "IB/RoCE v1"), None);
+        assert_eq!(add(3, "fd00::5", "RoCE v2"), Some((3, "fd00::5".into())));
+        assert_eq!(add(7, ipv4, "RoCE v2"), Some((7, "10.0.1.5".into())));
     }
 
     #[test]

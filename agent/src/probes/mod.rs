@@ -4,6 +4,7 @@ pub mod check;
 mod connect;
 mod cue;
 pub mod http;
+mod kernel_log;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 
 use crate::host::Host;
 use crate::report::SharedReport;
+use kernel_log::KernelLog;
 
 /// Whatever the coordinator asks for, a probe must not become a busy loop.
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
@@ -50,8 +52,9 @@ struct Running {
 
 struct Sampler {
     probe: Probe,
-    /// Held while sampling, so that an older answer never overwrites a newer one.
-    sampling: tokio::sync::Mutex<()>,
+    /// Held while sampling, so that an older answer never overwrites a newer one. Only a check of
+    /// the kernel's log has anything to keep in it.
+    sampling: tokio::sync::Mutex<KernelLog>,
 }
 
 impl Probes {
@@ -92,7 +95,7 @@ impl Probes {
     }
 
     fn start(&self, probe: &Probe) -> Running {
-        let sampling = tokio::sync::Mutex::new(());
+        let sampling = tokio::sync::Mutex::default();
         let sampler = Arc::new(Sampler {
             probe: probe.clone(),
             sampling,
@@ -105,11 +108,11 @@ impl Probes {
     /// result is published only then, so no report pairs it with a view from before it.
     ///
     /// Tests of connections are left out. No decision depends on them, and one to a dead machine
-    /// would hold up every task's result.
+    /// would hold up every task's result. So are the probes that ask for that.
     pub async fn refresh(&self) {
         self.refresh_those(|probe| {
             let kind = probe.check.as_ref().and_then(|check| check.kind.as_ref());
-            !matches!(kind, Some(Kind::Connect(_)))
+            !probe.independent_of_tasks && !matches!(kind, Some(Kind::Connect(_)))
         })
         .await;
     }
@@ -167,9 +170,9 @@ impl Probes {
     }
 
     async fn sample(&self, sampler: &Arc<Sampler>) {
-        let _sampling = sampler.sampling.lock().await;
+        let mut log = sampler.sampling.lock().await;
         let probe = &sampler.probe;
-        let mut value = check::ask(&self.host, probe.check.as_ref()).await;
+        let mut value = check::ask_again(&self.host, probe.check.as_ref(), &mut log).await;
         if probe.heartbeat {
             value.sample = self.samples.fetch_add(1, Ordering::Relaxed) + 1;
         }

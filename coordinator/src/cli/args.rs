@@ -9,6 +9,7 @@ use muster_core::spec::{Override, Url};
 use muster_proto::v1::Machine;
 use muster_proto::{CoordinatorAddress, Digest, NodeName, OperatorName, PoolName};
 
+use super::fabric::FabricCommand;
 use super::kubeconfig::KubeconfigArgs;
 use super::operating::{OperatingCommand, RolloutCommand};
 use super::spec::SpecCommand;
@@ -172,6 +173,9 @@ pub enum Command {
     /// Follow or cancel the rollout
     #[command(subcommand)]
     Rollout(RolloutCommand),
+    /// Test RDMA ports against each other, and show the results
+    #[command(subcommand)]
+    Fabric(FabricCommand),
     /// Give teammates credentials of their own
     #[command(subcommand)]
     Operator(OperatorCommand),

@@ -16,6 +16,7 @@ mod certs;
 mod connection;
 mod demo;
 mod exec;
+mod fabric;
 mod history;
 mod inputs;
 mod kubeconfig;
@@ -138,6 +139,7 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Node(NodeCommand::Operating(command)) => {
             block_on(operating::operate(&global, command))
         }
+        Command::Fabric(command) => block_on(fabric::fabric(&global, command)),
         Command::Rollout(command) => block_on(operating::rollout(&global, command)),
         Command::Cluster(ClusterCommand::Restore(args)) => {
             block_on(restoring::restore(&global, args))

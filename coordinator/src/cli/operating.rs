@@ -19,7 +19,7 @@ pub enum OperatingCommand {
     Restart(DisruptionArgs),
     /// Drain nodes and put them into maintenance, so that they may be switched off
     Drain(NodesArgs),
-    /// End the maintenance of nodes
+    /// End the maintenance of nodes, and clear their hardware faults
     Resume(NodesArgs),
 }
 
@@ -123,7 +123,7 @@ pub async fn rollout(global: &Global, command: RolloutCommand) -> anyhow::Result
     }
 }
 
-fn print_outcome(
+pub(super) fn print_outcome(
     global: &Global,
     command: &str,
     answer: Result<tonic::Response<Outcome>, tonic::Status>,

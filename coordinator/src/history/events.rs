@@ -52,6 +52,10 @@ pub enum Kind {
     Renew,
     Reboot,
     Drift,
+    Hardware,
+    Fabric,
+    /// An operator has asked for a fabric test, or has cancelled one.
+    FabricCommand,
     Done,
     Fail,
     Disconnect,
@@ -98,6 +102,9 @@ impl Kind {
             Self::Renew => ("renew", Class::Node),
             Self::Reboot => ("reboot", Class::Node),
             Self::Drift => ("drift", Class::Node),
+            Self::Hardware => ("hardware", Class::Node),
+            Self::Fabric => ("fabric", Class::Node),
+            Self::FabricCommand => ("fabric", Class::Operator),
             Self::Done => ("done", Class::Node),
             Self::Fail => ("fail", Class::Node),
             Self::Disconnect => ("disconnect", Class::Node),
@@ -203,6 +210,19 @@ pub fn describe(notice: &Notice) -> (Kind, Option<&NodeName>, String) {
         Notice::DrainCalledOff(node) => {
             let text = "its drain has ended unfinished";
             (Kind::Drain, Some(node), text.to_owned())
+        }
+        Notice::FaultFound(node, fault) => (Kind::Hardware, Some(node), fault.clone()),
+        Notice::FaultsCleared(node) => {
+            let text = "its hardware faults are cleared";
+            (Kind::Hardware, Some(node), text.to_owned())
+        }
+        Notice::RepairGivenUp(node) => {
+            let text = "it stays out of work, and is not rebooted again";
+            (Kind::Hardware, Some(node), text.to_owned())
+        }
+        Notice::FabricTested(node, result) => {
+            let text = format!("its fabric test has ended: {result}");
+            (Kind::Fabric, Some(node), text)
         }
         Notice::Uncordoned(node) => (Kind::Uncordon, Some(node), "it takes pods again".to_owned()),
         Notice::Reconnected(node) => {

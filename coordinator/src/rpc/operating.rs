@@ -14,6 +14,17 @@ pub struct Command {
     request: Option<Request>,
 }
 
+pub fn parse_selection(nodes: &[String], pool: &str) -> Result<Selection, Status> {
+    match (nodes, pool) {
+        (names, "") => {
+            let names = names.iter().map(|name| name.parse().map_err(invalid));
+            Ok(Selection::Nodes(names.collect::<Result<_, _>>()?))
+        }
+        ([], pool) => Ok(Selection::Pool(pool.parse().map_err(invalid)?)),
+        _ => Err(invalid("name either nodes or a pool")),
+    }
+}
+
 impl Command {
     pub fn parse(message: OperateNodesRequest) -> Result<Self, Status> {
         use operate_nodes_request::Operation as Asked;
@@ -28,14 +39,7 @@ impl Command {
                 ));
             }
         };
-        let selection = match (&message.nodes[..], message.pool.as_str()) {
-            (names, "") => {
-                let names = names.iter().map(|name| name.parse().map_err(invalid));
-                Selection::Nodes(names.collect::<Result<_, _>>()?)
-            }
-            ([], pool) => Selection::Pool(pool.parse().map_err(invalid)?),
-            _ => return Err(invalid("name either nodes or a pool")),
-        };
+        let selection = parse_selection(&message.nodes, &message.pool)?;
         let request = operation.map(|operation| Request {
             operation,
             evicts_pods: !message.no_drain,

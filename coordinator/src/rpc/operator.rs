@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_core::Checked;
+use muster_core::model::TestRequest;
 use muster_core::model::Time;
 use muster_core::planner::{Declined, Planner};
 use muster_proto::v1::node_request::Verb;
@@ -325,6 +326,50 @@ impl Operator for OperatorService {
         let (access, _) = self.authorise(Role::Admin, request)?;
         let cancel = |planner: &mut Planner, now| Ok(planner.cancel_rollout(now));
         self.act(&access, Kind::Operate, None, cancel).await
+    }
+
+    async fn test_fabric(&self, request: Request<v1::TestFabricRequest>) -> Answer<Outcome> {
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        let selection = if request.nodes.is_empty() && request.pool.is_empty() {
+            None
+        } else {
+            Some(operating::parse_selection(&request.nodes, &request.pool)?)
+        };
+        let consent = if request.disturb_work {
+            TestRequest::DespiteWork
+        } else {
+            TestRequest::IfIdle
+        };
+        let test =
+            move |planner: &mut Planner, now| planner.test_fabric(selection.as_ref(), consent, now);
+        self.act(&access, Kind::FabricCommand, None, test).await
+    }
+
+    async fn cancel_fabric_tests(
+        &self,
+        request: Request<v1::CancelFabricTestsRequest>,
+    ) -> Answer<Outcome> {
+        let (access, _) = self.authorise(Role::Admin, request)?;
+        let cancel = |planner: &mut Planner, now| Ok(planner.cancel_fabric_tests(now));
+        self.act(&access, Kind::FabricCommand, None, cancel).await
+    }
+
+    async fn report_fabric(
+        &self,
+        request: Request<v1::FabricReportRequest>,
+    ) -> Answer<v1::FabricReport> {
+        let (_, request) = self.authorise(Role::Viewer, request)?;
+        let pool = match request.pool.as_str() {
+            "" => None,
+            name => Some(name.parse().map_err(invalid)?),
+        };
+        let read = self
+            .control
+            .read(move |state| Some(state.planner()?.fabric_report(pool.as_ref(), state.now())));
+        let report = read
+            .await?
+            .ok_or_else(|| Status::failed_precondition(NO_SPEC))?;
+        Ok(Response::new(report))
     }
 
     async fn refound(&self, request: Request<RefoundRequest>) -> Answer<Outcome> {

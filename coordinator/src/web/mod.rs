@@ -78,6 +78,7 @@ fn router(path: &str) -> Router<Arc<Feed>> {
         ("find.js", asset!("find.js", "text/javascript")),
         ("fleet.js", asset!("fleet.js", "text/javascript")),
         ("freshness.js", asset!("freshness.js", "text/javascript")),
+        ("heatmap.js", asset!("heatmap.js", "text/javascript")),
         ("navigation.js", asset!("navigation.js", "text/javascript")),
         ("node.js", asset!("node.js", "text/javascript")),
         ("overview.js", asset!("overview.js", "text/javascript")),

@@ -5,6 +5,7 @@ mod balancers;
 mod certificates;
 mod checks;
 mod diagnosis;
+mod hardware;
 mod host;
 mod kubeadm;
 mod kubeadm_restore;

@@ -178,3 +178,32 @@ async fn the_page_explains_what_is_absent_and_shows_a_rollouts_progress() {
     browser.click("#rollout a[href='#gpu-1']").await;
     browser.shows("#node-ports", &["7/8"]).await;
 }
+
+/// No perftest runs under `--root`, so the figures are put into the coordinator's answer.
+#[tokio::test]
+async fn the_heat_map_has_a_cell_for_each_rail_and_names_a_bad_port_in_words() {
+    let site = Site::serving(&SPEC.replace(
+        "count: 3, infiniband: {ports: 8}",
+        "infiniband: {ports: 2, test: {}}",
+    ));
+    active_ports(&site, "gpu-0", 2);
+    let _agent = site.agent("gpu-0", "gpu", 30);
+    let (_ui, url) = ui(&site, &[]);
+    let browser = Browser::open(&url, false).await;
+    browser
+        .shows("#heat-map", &["Pool gpu", "Rail 1", "gpu-0", "untested"])
+        .await;
+
+    let with_figures = "window.fetch = ((real) => async (path, options) => {
+        const answer = await real(path, options);
+        if (!String(path).includes('overview')) return answer;
+        const body = await answer.json();
+        const [good, bad] = body.overview.fabric_results[0].ports;
+        Object.assign(good, {verdict: 'passed', sent_gbps: 391.2, received_gbps: 388.4, rail_median_gbps: 390});
+        Object.assign(bad, {verdict: 'slow', sent_gbps: 95, received_gbps: 380, rail_median_gbps: 390});
+        return Response.json(body);
+    })(window.fetch)";
+    browser.value(&format!("Boolean({with_figures})")).await;
+    browser.shows("#heat-map td.shade-0", &["388"]).await;
+    browser.shows("#heat-map td.failed", &["95 slow"]).await;
+}

@@ -17,6 +17,7 @@ use crate::archive::{Answer, Transfer};
 use crate::cluster::World;
 use crate::command::{CertificateCommand, Command};
 use crate::distro::Response;
+use crate::hardware::{self, TEST_TICKS};
 use crate::invariants;
 use crate::machine::Machine;
 use crate::work::{Query, Request, StepState, Tick, Work};
@@ -374,7 +375,14 @@ impl World {
                 StepState::Failed(detail) => return at_step(State::Failed, &detail),
             }
         }
-        task_state(progress(State::Done, "", ""))
+        let mut state = task_state(progress(State::Done, "", ""));
+        for (step, work) in &run.steps {
+            if let Work::Run(Command::SendOverRdma { rail, peer }) = work {
+                let stdout = self.send_over_rdma(index, *rail, *peer);
+                state.result = Some(hardware::result_with_output(&step.name, stdout));
+            }
+        }
+        state
     }
 
     fn perform(&mut self, index: usize, step: &Step, work: &Work, tick: Tick) -> StepState {
@@ -405,7 +413,12 @@ impl World {
                 machine.delete_folder(folder);
                 machine.resets += u32::from(folder.starts_with("/var/lib/muster-set-aside/"));
             }
-            Work::Run(Command::Inert) | Work::Read(_) | Work::Nothing => {}
+            Work::Run(Command::SendOverRdma { .. }) if tick.count < TEST_TICKS => {
+                return StepState::Busy;
+            }
+            Work::Run(Command::Inert | Command::SendOverRdma { .. })
+            | Work::Read(_)
+            | Work::Nothing => {}
             Work::Run(Command::Kubectl(_, request)) => return self.write_to_api(index, request),
             Work::Run(Command::Certificates(command)) => {
                 return self.run_certificate_command(index, command, tick.count);
@@ -519,6 +532,9 @@ impl World {
                 Some(_) => Some(String::new()),
                 None => Some("stopped\n".to_owned()),
             },
+            Query::KernelLog => Some(machine.read_kernel_log()),
+            Query::Run(Command::HealthCheck) => Some(machine.hardware.check_output.clone()),
+            Query::Run(Command::DiscoverFabric) => Some(machine.hardware.fabric_map.clone()),
             Query::Run(Command::Diagnose) => Some(machine.faults.clone()),
             Query::Run(Command::TellTime) => {
                 Some((self.issuer.now.0 / 1000 + machine.clock_offset).to_string())

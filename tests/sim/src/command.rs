@@ -1,6 +1,7 @@
 //! Command lines, parsed into what they mean. Nothing else in the simulator takes one apart.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use muster_proto::NodeName;
 
@@ -19,6 +20,13 @@ pub enum Command {
     SayIfKeepalivedIsStopped,
     Diagnose,
     TellTime,
+    /// The sending end of `ib_write_bw`.
+    SendOverRdma {
+        rail: usize,
+        peer: IpAddr,
+    },
+    HealthCheck,
+    DiscoverFabric,
     /// It succeeds, and changes nothing that is modelled.
     Inert,
 }
@@ -57,6 +65,7 @@ pub enum Kubectl {
     /// Any request that only reads, and whose output nobody parses.
     Read,
     ListNodes,
+    ListNodesWithWork,
     GetNode(NodeName),
     Drain(NodeName),
     Uncordon(Vec<NodeName>),
@@ -218,6 +227,17 @@ impl Command {
             ("install-kubeadm", [cache, ..]) => Script::InstallKubeadm {
                 version: cache.rsplit('-').next().unwrap().to_owned(),
             },
+            ("nodes-with-work", _) => {
+                return Self::Kubectl(Credentials::Admin, Kubectl::ListNodesWithWork);
+            }
+            ("ib_write_bw-send", [device, peer, ..]) => {
+                return Self::SendOverRdma {
+                    rail: device.trim_start_matches("mlx5_").parse().unwrap(),
+                    peer: peer.parse().unwrap(),
+                };
+            }
+            ("health-check", _) => return Self::HealthCheck,
+            ("ibnetdiscover", _) => return Self::DiscoverFabric,
             ("diagnose", _) => return Self::Diagnose,
             ("keepalived-stopped", _) => return Self::SayIfKeepalivedIsStopped,
             ("endpoint", [_endpoint, _own_api, own_balancer @ ..]) => Script::PointKubeconfigs {
@@ -319,7 +339,7 @@ impl Command {
                 Kubectl::DeleteNodePassword(name(secret.split('.').next().unwrap()))
             }
             ["apply"] => Kubectl::ApplyManifest,
-            ["label" | "taint" | "delete", ..] => Kubectl::Write,
+            ["label" | "taint" | "patch" | "delete", ..] => Kubectl::Write,
             ref other => panic!("the simulator does not know kubectl {other:?}"),
         };
         let credentials = if arguments.flags["--kubeconfig"].contains("kubelet") {

@@ -115,6 +115,7 @@ impl World {
                     .map(|(name, node)| self.row(name, node))
                     .collect(),
             ),
+            Kubectl::ListNodesWithWork => Some(self.nodes_with_work()),
             Kubectl::GetNode(name) => nodes.get(name).map(|node| self.row(name, node)),
             Kubectl::RenewLease => {
                 let lacks_webhook =

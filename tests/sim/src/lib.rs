@@ -18,6 +18,7 @@ mod distro;
 mod etcd;
 mod fault;
 mod freshness;
+pub mod hardware;
 pub mod history;
 mod invariants;
 mod kubeadm;

@@ -11,6 +11,7 @@ use crate::agent::Agent;
 use crate::balancers::Keepalived;
 use crate::certificates::Certificates;
 use crate::distro::Layout;
+use crate::hardware::Hardware;
 use crate::kubeadm::KubeletService;
 use crate::rancher::Service;
 
@@ -60,6 +61,7 @@ pub struct Machine {
     /// It lies: its reports have the facts, probes and tasks of the machine at this index.
     pub(crate) mimics: Option<usize>,
     pub facts: Facts,
+    pub hardware: Hardware,
     /// Makes every command with this word in it fail.
     pub broken: Option<&'static str>,
     /// Tests of connections to and from these ports get no answer. Nothing else is affected.
@@ -132,6 +134,7 @@ impl Machine {
                 architecture: "x86_64".into(),
                 ..Facts::default()
             },
+            hardware: Hardware::default(),
             broken: None,
             dropped_ports: Vec::new(),
             faults: String::new(),
@@ -169,6 +172,7 @@ impl Machine {
         self.registered_in = None;
         self.certificates.load();
         self.keepalived_loses_power();
+        self.hardware.kernel_log = self.hardware.logged_at_boot.clone();
         self.on = false;
         self.boots += 1;
     }

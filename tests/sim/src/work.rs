@@ -60,6 +60,7 @@ pub enum Query {
     Run(Command),
     Http(Request),
     Connect(SocketAddr),
+    KernelLog,
 }
 
 #[derive(Clone, Copy)]
@@ -159,7 +160,8 @@ impl Query {
         match check.kind.as_ref().unwrap() {
             Kind::Exists(path) => Self::Exists(path.clone()),
             Kind::Read(path) => Self::Read(path.clone()),
-            Kind::Program(_) | Kind::Writable(_) => Self::AlwaysFound,
+            Kind::Program(_) | Kind::Writable(_) | Kind::Values(_) => Self::AlwaysFound,
+            Kind::KernelLog(_) => Self::KernelLog,
             Kind::Command(command) => Self::Run(Command::parse(&command.argv)),
             Kind::Http(request) => Self::Http(Request::parse(&request.url)),
             Kind::Connect(check) => match check.host.parse() {

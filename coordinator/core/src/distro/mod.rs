@@ -11,6 +11,7 @@ pub(crate) mod prepare;
 pub mod prerequisites;
 mod rancher;
 pub(crate) mod revision;
+pub(crate) mod scratch;
 pub(crate) mod services;
 pub(crate) mod stage;
 #[cfg(test)]

@@ -17,6 +17,8 @@ pub struct Programs {
     pub(super) services: Vec<&'static str>,
     /// The folders in which they keep their data.
     pub(super) folders: Vec<String>,
+    /// Where containerd keeps its images and containers, if that is the runtime.
+    pub(super) containerd_folder: Option<String>,
     pub(super) static_pods: Vec<&'static str>,
     /// The kubelet's log file, if it does not write to its service's log.
     pub(super) kubelet_log: Option<String>,
@@ -42,7 +44,7 @@ pub(super) fn control_plane_pods(place: Place) -> Vec<&'static str> {
     pods
 }
 
-fn programs_of(place: Place) -> Programs {
+pub(super) fn programs_of(place: Place) -> Programs {
     let mut programs = if place.pool.is_in_cluster() {
         super::of(place.spec).programs(place)
     } else {

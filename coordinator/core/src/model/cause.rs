@@ -49,6 +49,8 @@ pub(crate) enum Cause {
     Clock,
     ControlPlanePod,
     Maintenance,
+    Hardware,
+    Fabric,
 }
 
 impl Cause {
@@ -94,6 +96,8 @@ impl Cause {
             Self::Clock => "clock",
             Self::ControlPlanePod => "control-plane-pod",
             Self::Maintenance => "maintenance",
+            Self::Hardware => "hardware",
+            Self::Fabric => "fabric",
         }
     }
 }
@@ -119,6 +123,9 @@ impl Reason {
             Drifted(_) => Cause::Drift,
             Diagnosed(diagnosis) | TaskHindered { diagnosis, .. } => diagnosis.kind(),
             Maintenance(_) | UndrainedMaintenance(_) => Cause::Maintenance,
+            HardwareFault { .. } => Cause::Hardware,
+            Checking(_) | FabricTestRuns | FabricTestGathers => Cause::Working,
+            FabricUnproven { .. } | FabricDoubtful(_) | FabricUntested(_) => Cause::Fabric,
             OtherInMaintenance(_) => Cause::Rollout,
             NameInOtherPool(_) | NameInUse(_) | NameOfSilent { .. } | NoFqdn => Cause::Name,
             Offline(_) | LongOffline(_) | NotBackYet => Cause::Offline,
@@ -238,6 +245,8 @@ impl Reason {
             NoSuchPool(_) | Template { .. } | NoNetworkPlugin(_) | Paused(_) => {
                 "muster apply  # with the spec corrected".to_owned()
             }
+            FabricUnproven { .. } | FabricDoubtful(_) => "muster fabric report".to_owned(),
+            FabricUntested(_) => format!("muster fabric test {own}"),
             Held(_) | StoreBehind => "muster plan".to_owned(),
             Step(_) | StepWaits(_) | StepRetried { .. } | Task { .. } => {
                 format!("muster logs {own} -f")

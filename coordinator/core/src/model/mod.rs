@@ -4,6 +4,8 @@ mod cause;
 mod certificate;
 mod diagnosis;
 mod epoch;
+mod fabric;
+mod hardware;
 mod inputs;
 mod intent;
 mod observed;
@@ -27,6 +29,13 @@ pub use certificate::{
 pub use diagnosis::{Diagnosis, Init, Witnesses};
 pub(crate) use epoch::DiskEpoch;
 pub use epoch::Epoch;
+pub(crate) use fabric::Throughput;
+pub use fabric::{FabricRecord, Measurement, PortResult, PortVerdict, TestRequest, Untested};
+pub(crate) use hardware::describe_faults;
+pub use hardware::{
+    FaultKind, FaultStanding, HardwareCondition, HardwareFault, HealthRecord, Location,
+    LogPosition, Response,
+};
 pub use inputs::{Content, Inputs, SecretValue, SourceFile};
 pub use intent::{Credential, Intent, JoinSecrets};
 pub use observed::{

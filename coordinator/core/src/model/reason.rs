@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use muster_proto::{NodeName, PoolName};
 
-use super::{CertificateTrouble, Diagnosis};
+use super::{CertificateTrouble, Diagnosis, FaultStanding, Untested};
 use crate::spec::Role;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -333,6 +333,27 @@ pub enum Reason {
         "{0} is in maintenance, so the cluster cannot count on it; `muster node resume {0}` ends that"
     )]
     OtherInMaintenance(NodeName),
+
+    // Hardware.
+    #[error("{faults}; {standing}")]
+    HardwareFault {
+        faults: String,
+        standing: FaultStanding,
+    },
+    #[error("running the check {0}")]
+    Checking(String),
+    #[error("its ports are being tested against other nodes'")]
+    FabricTestRuns,
+    #[error("its ports are tested once the pool's other new nodes are prepared")]
+    FabricTestGathers,
+    #[error(
+        "{ports}; it is tested again now and then against idle nodes, and `muster node resume {node}` lets it in as it is"
+    )]
+    FabricUnproven { node: NodeName, ports: String },
+    #[error("{0}; its work is left alone")]
+    FabricDoubtful(String),
+    #[error("its ports are untested, since {0}")]
+    FabricUntested(Untested),
 
     // Snapshots.
     #[error(

@@ -7,10 +7,11 @@ use muster_proto::{Digest, Host, NodeName, PoolName};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterCa, Credential, Epoch, Inputs, Intent, Marks, Provenance, RenewalRecord, Request,
-    Restoration, Revision, RolloutStep, Running, SpecHistory, Stamp, Time,
+    ClusterCa, Credential, Epoch, FabricRecord, HealthRecord, Inputs, Intent, Location, Marks,
+    Provenance, RenewalRecord, Request, Restoration, Revision, RolloutStep, Running, SpecHistory,
+    Stamp, Time,
 };
-use crate::spec::Spec;
+use crate::spec::{Spec, is_default};
 
 /// Everything that the planner starts from.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -270,6 +271,12 @@ pub struct NodeRecord {
     pub marks: Marks,
     #[serde(default, skip_serializing_if = "RenewalRecord::is_empty")]
     pub renewal: RenewalRecord,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: HealthRecord,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fabric: FabricRecord,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub location: Location,
     /// When `node retry` was last run.
     pub retried: Time,
     #[serde(flatten)]

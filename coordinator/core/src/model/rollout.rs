@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use muster_proto::{Digest, Host};
 use serde::{Deserialize, Serialize};
 
-use super::Time;
+use super::{HardwareCondition, Time};
 use crate::spec::Version;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,6 +29,8 @@ pub enum Purpose {
     Renew,
     /// It undergoes what an operator has asked for, and gets nothing that is held from it.
     Requested(Operation),
+    /// It is drained for a hardware fault.
+    Quarantine,
 }
 
 /// What an operator can ask of a running node.
@@ -84,9 +86,11 @@ pub struct Running {
     pub local_balancer: bool,
 }
 
-/// A node's labels as KEY=VALUE, and its taints as KEY=VALUE:EFFECT.
+/// A node's labels as KEY=VALUE, its taints as KEY=VALUE:EFFECT, and muster's condition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Marks {
     pub labels: BTreeSet<String>,
     pub taints: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub condition: Option<HardwareCondition>,
 }

@@ -8,9 +8,9 @@ use super::jobs::{Job, Owner};
 use super::records::node_record;
 use super::{Context, Declined, Notice, Planner, notices, snapshots};
 use crate::model::{
-    Adoption, Change, Cleanup, ClusterCa, ClusterHook, Credential, Epoch, Failure, Marks,
-    NodeRecord, PastRenewal, PendingRemoval, Reason, Request, Restoration, RestorationStage,
-    Revocation, RevokedKey, RolloutStage, RolloutStep, Seen, Time,
+    Adoption, Change, Cleanup, ClusterCa, ClusterHook, Credential, Epoch, FabricRecord, Failure,
+    HealthRecord, Location, Marks, NodeRecord, PastRenewal, PendingRemoval, Reason, Request,
+    Restoration, RestorationStage, Revocation, RevokedKey, RolloutStage, RolloutStep, Seen, Time,
 };
 
 pub(crate) enum Action {
@@ -91,6 +91,14 @@ pub(crate) enum Action {
     WithdrawRenewal(NodeName),
     /// The node's renewal has ended, and with it any request for one.
     NoteRenewal(NodeName, PastRenewal),
+
+    // Hardware.
+    SetHealth(NodeName, Box<HealthRecord>),
+    /// The node's error counters count from their next values.
+    ForgetCounters(NodeName),
+    SetLocation(NodeName, Location),
+    SetFabric(NodeName, Box<FabricRecord>),
+    AbortFabricTests,
 
     // Restores and recoveries.
     /// Makes this epoch of the cluster with this CA the one that counts. It has a restoration
@@ -221,6 +229,25 @@ impl Planner {
                 record.renewal.last = Some(past);
             }),
 
+            Action::SetHealth(name, record) => {
+                cx.hardware.set_health(name.clone(), *record);
+                cx.fleet.note_change_of_record(name);
+            }
+            Action::ForgetCounters(name) => cx.hardware.forget_counters(&name),
+            Action::SetLocation(name, location) => {
+                cx.hardware.set_location(name.clone(), location);
+                cx.fleet.note_change_of_record(name);
+            }
+            Action::SetFabric(name, record) => {
+                cx.fabric_tests.set_record(name.clone(), *record);
+                cx.fleet.note_change_of_record(name);
+            }
+            Action::AbortFabricTests => {
+                for name in cx.fabric_tests.abort_runs() {
+                    cx.fleet.invalidate(name);
+                }
+            }
+
             Action::EnterEpoch(ca, epoch, restoration) => {
                 cx.formation.enter_epoch(ca, epoch);
                 cx.restorations.replace(restoration);
@@ -284,6 +311,8 @@ impl Planner {
         }
         cx.operations.forget_node(name);
         cx.jobs.forget_node(name);
+        cx.hardware.forget_node(name);
+        cx.fabric_tests.forget_node(name, now);
         cx.fleet.remove(name);
         cx.rosters.invalidate();
         self.decision.assignments.remove(name);

@@ -17,8 +17,8 @@ use super::operations::removal::{self, Confirmation};
 use super::operations::steps::Drain;
 use super::operations::unreachable::{self, Certainty};
 use super::operations::{renewal, requests};
-use super::{Declined, Planner, Random, Selection};
-use crate::model::{Request, Revision, Revocation, SigningRequest, Time};
+use super::{Declined, Planner, Random, Selection, fabric_tests};
+use crate::model::{Request, Revision, Revocation, SigningRequest, TestRequest, Time};
 
 /// What a command does, and what the operator is told.
 pub(crate) struct Answer {
@@ -149,10 +149,26 @@ impl Planner {
         Ok(self.carry_out(answer, now))
     }
 
-    /// Ends the maintenance of nodes.
+    /// Ends the maintenance of nodes, and clears their hardware faults.
     pub fn resume(&mut self, selection: &Selection, now: Time) -> Result<String, Declined> {
         let answer = requests::commands::resume(&self.context, selection)?;
         Ok(self.carry_out(answer, now))
+    }
+
+    /// Has the RDMA ports of these nodes tested, or those of all pools that have a test.
+    pub fn test_fabric(
+        &mut self,
+        selection: Option<&Selection>,
+        request: TestRequest,
+        now: Time,
+    ) -> Result<String, Declined> {
+        let answer = fabric_tests::commands::test(&self.context, selection, request)?;
+        Ok(self.carry_out(answer, now))
+    }
+
+    pub fn cancel_fabric_tests(&mut self, now: Time) -> String {
+        let answer = fabric_tests::commands::cancel(&self.context);
+        self.carry_out(answer, now)
     }
 
     pub fn cancel_rollout(&mut self, now: Time) -> String {

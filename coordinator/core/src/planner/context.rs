@@ -9,8 +9,10 @@ use super::addons::Addons;
 use super::admission::Admissions;
 use super::config::Config;
 use super::diagnosis::Examinations;
+use super::fabric_tests::FabricTests;
 use super::fleet::{Fleet, Node, REBOOT_PATIENCE};
 use super::formation::Formation;
+use super::hardware::Hardware;
 use super::hooks::ClusterHooks;
 use super::jobs::Jobs;
 use super::jobs::cluster::ClusterJobs;
@@ -51,6 +53,8 @@ pub(crate) struct Context {
     pub hooks: ClusterHooks,
     pub snapshots: Snapshots,
     pub examinations: Examinations,
+    pub hardware: Hardware,
+    pub fabric_tests: FabricTests,
     /// When this planner was made.
     pub started: Time,
 }

@@ -109,6 +109,8 @@ impl Planner {
         }
         self.remember_disk(name, &report, &news.observed);
         self.context.fleet.set_report(name, report, news.observed);
+        self.take_fabric_result(name, now);
+        self.examine_hardware(name, now);
     }
 
     fn take_node_list(&mut self, nodes: BTreeMap<NodeName, KubeNode>, now: Time) {

@@ -71,16 +71,17 @@ pub(super) fn decide(cx: &Context) -> Vec<Action> {
     actions
 }
 
-/// For a node that has reached its goal. Its post-ready hooks then stay in its plan, and a load
-/// balancer counts as running. Other nodes are spared the write to the store.
+/// For a node that has reached its goal. Its post-ready hooks then stay in its plan, a load balancer
+/// counts as running, and a GPU node is no longer new. Other nodes are spared the write to the store.
 pub(super) fn note_ready(cx: &Context, node: EnrolledNode) -> Option<Action> {
     if node.record.was_ready {
         return None;
     }
     let layers = cx.spec().layers_of(&node.record.pool, node.name);
     let mut hooks = layers.iter().flat_map(|layer| layer.hooks);
-    let matters =
-        node.pool.has(Role::LoadBalancer) || hooks.any(|hook| hook.at == Some(Stage::PostReady));
+    let matters = node.pool.has(Role::LoadBalancer)
+        || node.pool.has_hardware()
+        || hooks.any(|hook| hook.at == Some(Stage::PostReady));
     matters.then(|| Action::NoteReady(node.name.clone()))
 }
 

@@ -17,10 +17,11 @@ pub(crate) mod diagnosis;
 mod dispatch;
 pub(crate) mod disruption;
 mod events;
+pub(crate) mod fabric_tests;
 pub(crate) mod fleet;
 mod floating;
 mod formation;
-mod hardware;
+pub(crate) mod hardware;
 pub(crate) mod hooks;
 pub(crate) mod jobs;
 mod local_balancer;
@@ -117,6 +118,13 @@ pub enum Notice {
     Restored(NodeName),
     /// This server has been stopped, since its data is from before a restore or recovery.
     Superseded(NodeName),
+    /// The node has a new hardware fault, which these words describe.
+    FaultFound(NodeName, String),
+    FaultsCleared(NodeName),
+    /// The node stays out of work, since reboots have not ended its faults.
+    RepairGivenUp(NodeName),
+    /// A test of the node's ports has ended, with this result.
+    FabricTested(NodeName, String),
 }
 
 /// What the coordinator must do next. Nothing in it may be sent before `changes` are durable.
@@ -177,6 +185,8 @@ impl Planner {
         if now.since(self.last_tick) >= TICK {
             self.last_tick = now;
             self.handle_time_outs(now);
+            self.tend_fabric_tests(now, random);
+            self.tend_hardware(now, random);
         }
         self.run(membership::cleanups::drop_overtaken, now);
 

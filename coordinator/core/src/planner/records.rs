@@ -6,8 +6,10 @@ use super::addons::Addons;
 use super::admission::Admissions;
 use super::config::Config;
 use super::diagnosis::Examinations;
+use super::fabric_tests::FabricTests;
 use super::fleet::{Enrolment, Fleet, Node};
 use super::formation::Formation;
+use super::hardware::Hardware;
 use super::hooks::ClusterHooks;
 use super::jobs::cluster::ClusterJobs;
 use super::jobs::{Job, Jobs, Owner};
@@ -47,6 +49,8 @@ impl Planner {
             hooks: ClusterHooks::load(&cluster),
             snapshots: Snapshots::default(),
             examinations: Examinations::default(),
+            hardware: Hardware::default(),
+            fabric_tests: FabricTests::default(),
             started: now,
         };
         let mut planner = Self {
@@ -83,6 +87,9 @@ impl Planner {
             in_maintenance,
             marks,
             renewal,
+            health,
+            fabric,
+            location,
             retried,
             later_fields,
         } = record;
@@ -102,6 +109,9 @@ impl Planner {
         }
         cx.operations.load_node(&name, step, may_disrupt);
         cx.operations.load_requests(&name, request, in_maintenance);
+        cx.hardware.set_health(name.clone(), health);
+        cx.hardware.set_location(name.clone(), location);
+        cx.fabric_tests.set_record(name.clone(), fabric);
         let enrolment = Enrolment {
             key,
             pool,
@@ -196,6 +206,9 @@ pub(super) fn node_record(cx: &Context, name: &NodeName) -> Option<NodeRecord> {
         turn: cx.operations.step_of(name).cloned(),
         request: cx.operations.request_of(name),
         in_maintenance: cx.operations.is_in_maintenance(name),
+        health: cx.hardware.health_of(name).clone(),
+        fabric: cx.fabric_tests.record_of(name).clone(),
+        location: cx.hardware.location_of(name),
         marks,
         renewal,
         retried,

@@ -20,10 +20,13 @@ impl Planner {
             .into_iter()
             .chain(cx.operations.take_changed())
         {
-            cx.fleet.mark_unsaved(name.clone());
-            cx.fleet.invalidate(name);
+            cx.fleet.note_change_of_record(name);
         }
-        for name in of_jobs.runners {
+        for name in of_jobs
+            .runners
+            .into_iter()
+            .chain(cx.fabric_tests.take_changed())
+        {
             cx.fleet.invalidate(name);
         }
         if of_jobs.drains

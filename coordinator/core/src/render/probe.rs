@@ -35,6 +35,7 @@ pub fn new(name: &str, kind: Kind, interval_ms: u32) -> Probe {
         interval_ms,
         heartbeat: false,
         cue: None,
+        independent_of_tasks: false,
     }
 }
 

@@ -21,6 +21,15 @@ pub struct Infiniband {
     /// A machine type, such as crusoe-h100, that gives the other keys and `gpus` their defaults.
     #[serde(skip_serializing_if = "is_default")]
     pub profile: Option<String>,
+    /// The kind of network that the ports are on. Default: `infiniband`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub link: Option<Link>,
+    /// Has new nodes' ports tested in pairs before they take work.
+    #[serde(skip_serializing_if = "is_default")]
+    pub test: Option<FabricTest>,
+    /// For RoCE: the traffic class of NCCL and of the test, which is four times the DSCP plus the ECN bits.
+    #[serde(skip_serializing_if = "is_default")]
+    pub traffic_class: Option<u8>,
     /// A node with fewer usable ports waits and does not join. Default: all of `devices`, or 1.
     pub ports: Option<u32>,
     /// Ports slower than this, in Gb/s, are left out.
@@ -41,6 +50,26 @@ pub struct Infiniband {
     /// Further lines for /etc/nccl.conf.
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub nccl: BTreeMap<String, String>,
+}
+
+/// The kind of network that the ports are on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Link {
+    #[default]
+    Infiniband,
+    /// RoCE v2.
+    Roce,
+    /// Amazon's Elastic Fabric Adapter.
+    Efa,
+}
+
+/// Has new nodes' ports tested in pairs before they take work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct FabricTest {
+    /// A port must also reach this, from the host's memory. Default: only its rail's median counts.
+    pub min_gbps: Option<u32>,
 }
 
 /// NCCL's PCI topology file. With neither key there is none.
@@ -144,6 +173,7 @@ impl Pool {
             None
         };
         Some(Infiniband {
+            link: own.link.or(base.link),
             ports: own.ports.or(default_ports),
             rate: own.rate.or(base.rate),
             topology: own.topology.or(base.topology.clone()),
@@ -170,6 +200,10 @@ impl Pool {
 }
 
 impl Infiniband {
+    pub(crate) fn link(&self) -> Link {
+        self.link.unwrap_or_default()
+    }
+
     /// Returns what is wrong, each with the keys that lead to it.
     pub(super) fn faults(&self) -> Vec<(Vec<&str>, String)> {
         let mut faults = Vec::new();
@@ -183,6 +217,16 @@ impl Infiniband {
                 vec!["profile"],
                 format!("there is no such profile; {}", suggest(name, &known)),
             ));
+        }
+        let of_profile = self.profile.as_ref().and_then(|name| PROFILES.get(name));
+        let link = self.link.or(of_profile.and_then(|it| it.infiniband.link));
+        if self.pkey.is_some() && link.is_some_and(|link| link != Link::Infiniband) {
+            let message = "only InfiniBand has partitions; take this out";
+            faults.push((vec!["pkey"], message.into()));
+        }
+        if self.traffic_class.is_some() && link != Some(Link::Roce) {
+            let message = "this is only for `link: roce`; set that, or take this out";
+            faults.push((vec!["traffic-class"], message.into()));
         }
         if self.ports == Some(0) {
             faults.push((
@@ -241,9 +285,16 @@ mod tests {
         assert_eq!(
             Vec::from_iter(PROFILES.keys()),
             [
+                "aws-p5",
+                "aws-p5en",
+                "azure-a100",
+                "azure-h100",
+                "azure-h200",
+                "azure-mi300x",
                 "crusoe-a100",
                 "crusoe-b200",
                 "crusoe-b300",
+                "crusoe-gb200",
                 "crusoe-h100",
                 "crusoe-h200"
             ]

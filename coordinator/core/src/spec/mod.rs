@@ -7,6 +7,7 @@ mod certificates;
 mod de;
 mod endpoint;
 mod fabric;
+mod health;
 mod helm_values;
 mod host;
 mod layers;
@@ -14,8 +15,10 @@ mod packages;
 mod problem;
 mod replace;
 mod rollout;
+mod scratch;
 mod snapshots;
 mod source;
+mod topology_labels;
 mod tree;
 mod validate;
 mod validate_host;
@@ -34,14 +37,17 @@ pub use addons::{Addon, Chart, Condition};
 pub use artifacts::Artifacts;
 pub use certificates::{Certificates, Renew};
 pub use de::suggest;
-pub use fabric::{Infiniband, NetnsMode, PartitionKey, Topology};
+pub use fabric::{FabricTest, Infiniband, Link, NetnsMode, PartitionKey, Topology};
+pub use health::{Health, HealthCheck, OnFault};
 pub use host::{Hook, HostSetup, Mode, NodeSetup, Placement, SecretSource, Span, Stage, When};
 pub use layers::Layer;
 pub use packages::{PackageManager, Repository};
 pub use problem::{Problem, Problems};
 pub use rollout::{Rollout, Share};
+pub use scratch::{Scratch, ScratchProgram};
 pub use snapshots::{Bucket, Snapshots};
 pub use source::{Override, Source};
+pub use topology_labels::TopologyLabels;
 pub use validate::validate;
 pub(crate) use validate_host::why_reserved;
 pub use values::{JoinUrl, LabelKey, LabelValue, Taint, Url, Version};
@@ -276,10 +282,19 @@ pub struct Pool {
     /// How disruptive changes go through the pool.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
-    /// A node with fewer NVIDIA GPUs waits and does not join.
+    /// A node with fewer NVIDIA or AMD GPUs waits and does not join.
     pub gpus: Option<u32>,
-    /// The InfiniBand ports that each machine must have.
+    /// The InfiniBand, RoCE or EFA ports that each machine must have.
     pub infiniband: Option<Infiniband>,
+    /// Has muster act on hardware faults. Without it, they are only reported.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub health: Option<Health>,
+    /// Makes a RAID 0 of local NVMe disks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scratch: Option<Scratch>,
+    /// Labels the Nodes with their places in the InfiniBand tree and their NVLink domains.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub topology_labels: Option<TopologyLabels>,
     /// Values for templates, merged over the cluster's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub vars: Settings,
@@ -326,7 +341,7 @@ pub enum Naming {
 }
 
 /// A key that is not used is not sent, so that an older coordinator takes the spec.
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 

@@ -30,23 +30,24 @@ pub(super) enum Harm {
     Unknown,
 }
 
+fn holds_any(folder: &str, list: &str) -> bool {
+    list.split_whitespace()
+        .any(|it| Path::new(it).starts_with(folder))
+}
+
+/// Whether a machine is known to need what is in this folder.
+pub(super) fn is_vital(folder: &str) -> bool {
+    let mut throughout = VITAL_THROUGHOUT.split_whitespace();
+    throughout.any(|it| Path::new(folder).starts_with(it))
+        || holds_any(folder, VITAL_THROUGHOUT)
+        || holds_any(folder, VITAL)
+}
+
 pub(super) fn harm(folder: &str) -> Harm {
-    let holds_any = |list: &str| {
-        list.split_whitespace()
-            .any(|it| Path::new(it).starts_with(folder))
-    };
-    let is_in_any = |list: &str| {
-        list.split_whitespace()
-            .any(|it| Path::new(folder).starts_with(it))
-    };
     let is_top_level = folder.matches('/').count() < 2;
-    if is_top_level
-        || holds_any(VITAL_THROUGHOUT)
-        || is_in_any(VITAL_THROUGHOUT)
-        || holds_any(VITAL)
-    {
+    if is_top_level || is_vital(folder) {
         Harm::Certain
-    } else if holds_any(SHARED) {
+    } else if holds_any(folder, SHARED) {
         Harm::Possible
     } else {
         Harm::Unknown

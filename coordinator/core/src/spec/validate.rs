@@ -15,6 +15,7 @@ pub fn validate(spec: &Spec) -> Vec<Problem> {
     }
     for (name, pool) in &spec.pools {
         check_pool(name.as_str(), pool, &mut problems);
+        check_hardware(spec, name.as_str(), pool, &mut problems);
     }
     super::validate_host::validate(spec, &mut problems);
     super::addons::validate(spec, &mut problems);
@@ -87,8 +88,26 @@ fn check_pool(name: &str, pool: &Pool, problems: &mut Vec<Problem>) {
             );
         }
     }
+}
+
+fn check_hardware(spec: &Spec, name: &str, pool: &Pool, problems: &mut Vec<Problem>) {
+    let mut refuse = |keys: &[&str], message: String| {
+        problems.push(Problem::error(&[&["pools", name], keys].concat(), message))
+    };
     for (keys, message) in pool.infiniband.iter().flat_map(Infiniband::faults) {
         refuse(&[&["infiniband"], &keys[..]].concat(), message);
+    }
+    for (key, message) in pool.health.iter().flat_map(|it| it.faults(spec, pool)) {
+        refuse(&["health", key], message);
+    }
+    for (key, message) in pool.scratch.iter().flat_map(|it| it.faults(spec, pool)) {
+        refuse(&["scratch", key], message);
+    }
+    if let Some(labels) = &pool.topology_labels
+        && !labels.has_distinct_keys()
+    {
+        let message = "two levels have the same key; give each its own";
+        refuse(&["topology-labels"], message.to_owned());
     }
 }
 

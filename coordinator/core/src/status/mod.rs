@@ -4,6 +4,7 @@
 mod certificates;
 mod chain;
 mod explanation;
+mod fabric;
 mod inventory;
 mod overview;
 mod preview;

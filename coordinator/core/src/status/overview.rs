@@ -4,7 +4,7 @@ use muster_proto::NodeName;
 use muster_proto::v1::{Backend, Balancer, NodeFabric, OverviewResponse};
 
 use super::certificates;
-use crate::model::Time;
+use crate::model::{PortVerdict, Time};
 use crate::planner::Planner;
 use crate::planner::assignment::corrections;
 use crate::planner::context::{Context, EnrolledNode};
@@ -27,6 +27,11 @@ impl Planner {
             )
         });
         fabrics.truncate(MOST_FABRICS);
+        let mut results = super::fabric::results(cx, None);
+        let fabric_result_count = u32::try_from(results.len()).unwrap_or(u32::MAX);
+        let passed = PortVerdict::Passed.to_string();
+        results.sort_by_key(|node| node.ports.iter().all(|port| port.verdict == passed));
+        results.truncate(MOST_FABRICS);
         OverviewResponse {
             balancers: cx
                 .with_role(Role::LoadBalancer)
@@ -34,6 +39,8 @@ impl Planner {
                 .collect(),
             fabrics,
             fabric_count,
+            fabric_results: results,
+            fabric_result_count,
             ..OverviewResponse::default()
         }
     }

@@ -4,15 +4,16 @@ use std::time::Duration;
 
 use muster_proto::NodeName;
 use muster_proto::text::printable;
-use muster_proto::v1::{NodeStatus, Phase};
+use muster_proto::v1::{self, NodeStatus, Phase};
 
-use crate::model::{Cause, Cleanup, Cordon, Reason, Time};
+use crate::model::{Cause, Cleanup, Cordon, HardwareFault, Reason, Time};
 use crate::planner::admission::PendingMachine;
 use crate::planner::context::{Context, EnrolledNode};
-use crate::planner::jobs;
+use crate::planner::hardware::response;
 use crate::planner::membership::cleanups;
 use crate::planner::operations::{renewal, rollout, versions};
 use crate::planner::standing::{self, activity, condition};
+use crate::planner::{fabric_tests, jobs};
 
 /// Reasons quote nodes, which must not be able to swell everyone's status.
 const MAX_REASON_CHARS: usize = 2500;
@@ -54,10 +55,14 @@ pub(super) fn of_node<'a>(cx: &Context, node: EnrolledNode<'a>, now: Time) -> Ro
         .as_ref()
         .filter(|(noted, _)| *noted == activity);
     let has_request = node.is_connected() && cx.operations.request_of(node.name).is_some();
-    let is_queued = has_request || is_queued(cx, node, now) || renewal::is_awaited(cx, node, now);
+    let is_queued = has_request
+        || is_queued(cx, node, now)
+        || renewal::is_awaited(cx, node, now)
+        || fabric_tests::standing::is_requested(cx, node);
     let is_in_maintenance = condition.reason.as_ref().map(Reason::kind) == Some(Cause::Maintenance);
     let is_cordoned = node.is_connected()
         && !is_in_maintenance
+        && !response::keeps_cordon(cx, node)
         && cx.node_list.cordon_of(node.name) == Cordon::Musters;
     let version = node
         .record
@@ -78,6 +83,13 @@ pub(super) fn of_node<'a>(cx: &Context, node: EnrolledNode<'a>, now: Time) -> Ro
         machine_ids: node.record.machine_ids.clone(),
         since_ms: since.map_or(0, |(_, since)| since.0),
         step: activity.step,
+        hardware_faults: cx
+            .hardware
+            .health_of(node.name)
+            .faults
+            .iter()
+            .map(shown_fault)
+            .collect(),
         agent_version: agent_version.unwrap_or_default(),
         ..described(node.name, condition.phase, condition.reason.as_ref())
     };
@@ -86,6 +98,14 @@ pub(super) fn of_node<'a>(cx: &Context, node: EnrolledNode<'a>, now: Time) -> Ro
         node: Some(node),
         reason: condition.reason,
         status,
+    }
+}
+
+fn shown_fault(fault: &HardwareFault) -> v1::HardwareFault {
+    v1::HardwareFault {
+        kind: fault.kind.to_string(),
+        device: fault.device.clone(),
+        text: fault.text.clone(),
     }
 }
 

@@ -99,8 +99,20 @@ pub(super) fn decide(
     }
     // Whichever nodes are awaited, they are of no use while the API takes no writes.
     match health::check_writes(cx) {
-        Ok(()) => Verdict::new(Phase::Ready, String::new()),
+        Ok(()) => ready(request, rows),
         Err(reason) => Verdict::new(Phase::Waiting, shown(&reason)),
+    }
+}
+
+/// A fault that keeps no node from its work is still told.
+fn ready(request: &WatchRequest, rows: &[Row]) -> Verdict {
+    let asked = rows
+        .iter()
+        .filter(|row| is_asked(request, &row.status.pool));
+    let mut faults = asked.filter_map(|row| Some((row, row.status.hardware_faults.first()?)));
+    match faults.next() {
+        Some((row, fault)) => Verdict::about(row, Phase::Ready, &fault.text),
+        None => Verdict::new(Phase::Ready, String::new()),
     }
 }
 

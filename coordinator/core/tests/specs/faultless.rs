@@ -95,6 +95,7 @@ impl Machine {
             switch_management: false,
             virtual_function: false,
             partition_keys: vec![0x7fff, 0x8012],
+            details: None,
         };
         Facts {
             architecture: "x86_64".to_owned(),
@@ -427,6 +428,7 @@ impl Fleet {
             (_, Kind::Program(_) | Kind::Writable(_) | Kind::Connect(_), _) => {
                 Ok(Some(String::new()))
             }
+            (_, Kind::Values(_) | Kind::KernelLog(_), _) => Ok(Some(String::new())),
             (_, Kind::Http(_), "etcd") => {
                 Ok(machine.has_cluster_data().then(|| self.etcd_members()))
             }

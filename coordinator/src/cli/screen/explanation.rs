@@ -12,6 +12,9 @@ pub fn render(mut screen: Screen, explanation: &Explanation) -> String {
         heading(&mut screen, node, *now_ms);
         screen.gap();
         screen.paragraph(0, plain(explanation.chain.join(", ")));
+        for fault in &node.hardware_faults {
+            screen.paragraph(2, plain(format!("fault: {}", fault.text)));
+        }
     }
     for other in &explanation.namesakes {
         screen.gap();

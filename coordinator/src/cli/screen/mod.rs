@@ -3,6 +3,7 @@
 
 pub mod certificates;
 pub mod explanation;
+pub mod fabric;
 pub mod rollout;
 mod snapshots;
 pub mod status;

@@ -13,7 +13,10 @@ installed=(
     cloud-init cloud-guest-utils fdisk e2fsprogs
 )
 # The mirror has these and their dependencies, without what they only recommend.
-mirrored=(containerd containernetworking-plugins iptables conntrack ethtool socat apparmor haproxy curl)
+mirrored=(
+    containerd containernetworking-plugins iptables conntrack ethtool socat apparmor haproxy curl
+    perftest ibverbs-providers mdadm
+)
 
 mkdir -p "$mirror/partial" "$folder/$system"
 # An initrd with only the drivers for the disk is quick to build and to boot.

@@ -40,6 +40,12 @@ power_on() {
     if [[ -e $dir/$name.cores ]]; then
         cores=$(<"$dir/$name.cores")
     fi
+    # Each file NAME.nvme-N in the lab's folder is a further disk.
+    local disk disks=()
+    for disk in "$dir/$name".nvme-*; do
+        [[ -e $disk ]] || continue
+        disks+=(-drive "file=$disk,format=raw,if=none,cache=unsafe,id=${disk##*.}" -device "nvme,drive=${disk##*.},serial=${disk##*.}")
+    done
     # A machine that shut itself down has left its cable and cgroup.
     power_cut
     plug_in
@@ -55,7 +61,7 @@ power_on() {
             -drive "file=$dir/$name.disk,format=raw,if=virtio,cache=unsafe" \
             -netdev "tap,id=lab,ifname=tap$octet,script=no,downscript=no" \
             -device "virtio-net-pci,netdev=lab,romfile=,mac=$(printf '02:00:0a:4d:00:%02x' "$octet")" \
-            -device virtio-rng-pci
+            -device virtio-rng-pci "${disks[@]}"
     ) </dev/null >>"$dir/$name.console" 2>&1 9>&-
 }
 

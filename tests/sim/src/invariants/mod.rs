@@ -248,10 +248,15 @@ pub fn check_assignment(name: &NodeName, assignment: &Assignment, store: &Stored
                 }),
         )
         .collect();
-    // These two change nothing, so a coordinator that restarts may forget them.
+    // Kubeconfigs, snapshots and fabric tests change nothing, so a coordinator that restarts may
+    // forget them.
     let only_reads = |task: &Task| {
         let mut actions = task.steps.iter().flat_map(|step| &step.action);
         actions.any(|action| matches!(action, Action::Read(_) | Action::Upload(_)))
+            || task
+                .steps
+                .iter()
+                .all(|step| step.name.starts_with("command:ib_write_bw-"))
     };
     for task in assignment.tasks.iter().filter(|task| !only_reads(task)) {
         assert!(

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is the failure")]
 
+mod large_fabric;
 mod random;
 mod rendering;
 mod scenarios;

@@ -14,6 +14,7 @@ use crate::model::{Intent, Marks, Probes};
 use crate::render::probe::{self, Pace};
 use crate::render::{API_PORT, step};
 
+pub(crate) use marks::HARDWARE_TAINT;
 pub use marks::{first_marks, marks, still_has};
 #[allow(deprecated, reason = "it stays public under its old path")]
 pub use node_list::nodes_in;
@@ -106,6 +107,30 @@ impl Api {
         probe::new(WRITE_PROBE, Kind::Command(command), interval)
     }
 
+    /// Prints the names of the Nodes that have work. That is any pod which has not ended, apart
+    /// from those of DaemonSets and those in `kube-system`.
+    pub(crate) fn nodes_with_work(&self) -> Kind {
+        let template = concat!(
+            "--output=go-template={{range .items}}{{$isWork := true}}",
+            r#"{{range .metadata.ownerReferences}}{{if eq .kind "DaemonSet" "Node"}}{{$isWork = false}}{{end}}{{end}}"#,
+            r#"{{if and $isWork .spec.nodeName}}{{.spec.nodeName}}{{"\n"}}{{end}}{{end}}"#,
+        );
+        let words = [
+            "get",
+            "pods",
+            "--all-namespaces",
+            "--field-selector=status.phase!=Succeeded,status.phase!=Failed,metadata.namespace!=kube-system",
+            template,
+        ];
+        let script = include_str!("../../../scripts/distinct-lines.sh");
+        Kind::Command(through_script(
+            "nodes-with-work",
+            script,
+            &[],
+            self.call(&words, CALL_SECONDS),
+        ))
+    }
+
     /// Prints the line of one Node. Its own kubelet's credentials are enough.
     pub fn node(&self, name: &NodeName) -> Kind {
         self.get_nodes(&[name.as_str()], &node_list::row_template())
@@ -193,8 +218,14 @@ impl Api {
         if !taints.is_empty() {
             steps.push(self.on_nodes(&["taint", "--overwrite", "nodes"], nodes, &taints));
         }
-        for taint in marks::removed(&old.taints, &new.taints) {
+        for taint in marks::removed_taints(old, new) {
             steps.push(self.untaint(nodes, &taint));
+        }
+
+        if old.condition.is_some() || new.condition.is_some() {
+            let patch = format!("--patch={}", marks::condition_patch(new.condition.as_ref()));
+            let verb = ["patch", "--subresource=status", "nodes"];
+            steps.push(self.on_nodes(&verb, nodes, &[patch]));
         }
 
         let annotation = format!("{LABELS_ANNOTATION}={}", marks::digest(new));

@@ -79,8 +79,10 @@ impl Distro for Kubeadm {
         let folders = ["/var/lib/kubelet", "/var/lib/etcd"]
             .into_iter()
             .chain(images);
+        let runs_containerd = needs::runtime(place) == Runtime::Containerd;
         Programs {
             services,
+            containerd_folder: images.filter(|_| runs_containerd).map(str::to_owned),
             folders: folders.map(str::to_owned).collect(),
             static_pods: services::control_plane_pods(place),
             etcd_peer: Handshake {

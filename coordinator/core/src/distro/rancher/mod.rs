@@ -151,6 +151,7 @@ impl Distro for Rancher {
                 certificate_file: format!("{data}/server/tls/etcd/peer-server-client.crt"),
                 key_file: format!("{data}/server/tls/etcd/peer-server-client.key"),
             },
+            containerd_folder: Some(format!("{data}/agent/containerd")),
             folders: vec![data, "/var/lib/kubelet".to_owned()],
             is_on_ipv6: first_range.is_some_and(|range| range.addr().is_ipv6()),
             ..Programs::default()

@@ -14,7 +14,9 @@ use crate::model::{Membership, Reason, Revision, RolloutStage};
 use crate::planner::admission::{adoption, revocations};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::operations::requests;
-use crate::planner::{balancer, diagnosis, floating, hardware, local_balancer, restoration};
+use crate::planner::{
+    balancer, diagnosis, fabric_tests, floating, hardware, local_balancer, restoration,
+};
 use crate::render::templates::Scope;
 use crate::render::{fabric, haproxy, keepalived, step};
 use crate::spec::Role;
@@ -113,6 +115,8 @@ pub(super) fn make(
     }
 
     add_hardware(&mut draft, cx, node, facts, revision);
+    draft.probes.extend(hardware::probes(cx, node));
+    draft.probes.extend(fabric_tests::work_probe(cx, node));
     add_balancer(&mut draft, cx, node, &address, revision);
     if node.pool.is_in_cluster() && cx.spec().has_kubernetes() {
         draft.probes.extend(probes::of_cluster(cx, node));
@@ -185,7 +189,7 @@ fn add_hardware(
     facts: &Facts,
     revision: Revision,
 ) {
-    let hardware = hardware::inspect(node.pool, facts, revision);
+    let hardware = hardware::fitness::inspect(node.pool, facts, revision);
     draft.steps.extend(hardware.steps);
     if let Some(wanted) = &hardware.fabric {
         let may_run =

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use muster_proto::v1::{Report, Step};
 
 use super::target;
-use crate::distro::{prepare, prerequisites};
+use crate::distro::{prepare, prerequisites, scratch};
 use crate::model::Reason;
 use crate::planner::context::{Context, EnrolledNode};
+use crate::planner::hardware;
 use crate::render::templates::Scope;
 use crate::render::{fabric, files, hooks, packages, system};
 use crate::spec::{Hook, Stage};
@@ -29,7 +30,8 @@ pub(super) fn parts(cx: &Context, node: EnrolledNode, report: &Report, scope: &S
     before_kubernetes.extend(files_and_packages(cx, node, report, scope));
     before_kubernetes.extend(hooks_at(Stage::PreInstall));
 
-    let mut after_kubernetes = vec![Ok(system::services(scope))];
+    let identity = scratch::after_join(target::place(cx, node), &report.journal);
+    let mut after_kubernetes = vec![Ok(Vec::from_iter(identity)), Ok(system::services(scope))];
     after_kubernetes.extend(hooks_at(Stage::PreStart));
     if node.record.was_ready {
         after_kubernetes.extend(hooks_at(Stage::PostReady));
@@ -65,18 +67,23 @@ fn files_and_packages(
     kernel.extend(system::kernel(scope));
     let topology = wanted_fabric.and_then(|it| fabric::topology(&it, scope.inputs).ok().flatten());
     let packages = packages::steps(scope, &report.journal);
+    let scratch = scratch::steps(target::place(cx, node), scope);
 
-    // Waiting never removes a file: all but the repositories' are known without being rendered.
-    let removals = match &packages {
-        Ok(packages) => {
-            let generated = kernel.iter().chain(&topology).chain(packages);
+    // Waiting never removes a file: all but these two kinds are known without being rendered.
+    let removals = match (&packages, &scratch) {
+        (Ok(packages), Ok(scratch)) => {
+            let generated = kernel
+                .iter()
+                .chain(&topology)
+                .chain(packages)
+                .chain(scratch);
             let scripts = all_hooks(scope).flat_map(|hook| hooks::scripts(hook, scope.inputs));
             let mut wanted: BTreeSet<_> = files::paths(scope).into_iter().collect();
             wanted.extend(scripts.map(|script| script.path()));
             wanted.extend(generated.filter_map(files::path_of));
             files::removals(&report.journal, &wanted)
         }
-        Err(_) => Vec::new(),
+        _ => Vec::new(),
     };
 
     let mut system_settings = Vec::new();
@@ -94,5 +101,7 @@ fn files_and_packages(
         packages,
         prepare::kernel_tools(target::place(cx, node), scope),
         Ok(system_settings),
+        hardware::fitness::tools(node.pool, scope),
+        scratch,
     ]
 }

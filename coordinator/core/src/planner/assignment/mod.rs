@@ -39,10 +39,9 @@ pub(super) fn build(
 ) -> Option<(Assignment, Planned)> {
     let mut draft = draft::make(cx, node, address, corrections::revision_of(cx, node))?;
     let journal = &node.report()?.journal;
-    let rebooting = if requests::step::is_rebooting(cx, node) {
-        vec![requests::step::REBOOT_CAUSE.to_owned()]
-    } else {
-        names_with_impact(&draft.steps, Impact::Reboot)
+    let rebooting = match requests::step::reboot_cause(cx, node) {
+        Some(cause) => vec![cause.to_owned()],
+        None => names_with_impact(&draft.steps, Impact::Reboot),
     };
     let rewritten = drift::rewritten_by_distro(cx.spec(), &draft.steps);
 

@@ -29,6 +29,8 @@ pub(crate) enum Disruption {
     Renew,
     /// The node is drained for what an operator has asked of it.
     Requested(Operation),
+    /// The node is drained, and may be rebooted, for a hardware fault.
+    Repair,
     /// The node leaves the cluster, for a removal or a reset.
     Leave,
 }
@@ -46,6 +48,7 @@ pub(crate) fn check(
         Disruption::Restart => check_restart(cx, node, now),
         Disruption::Renew => renewal::check(cx, node, now),
         Disruption::Requested(operation) => check_request(cx, node, operation, now),
+        Disruption::Repair => check_repair(cx, node, now),
         Disruption::Leave => check_leave(cx, node, now),
     }
 }
@@ -103,6 +106,17 @@ fn check_request(
     } else {
         budget::check(cx, node)
     }
+}
+
+/// The limit for workers is their pool's `health.max-out`, which was applied when they were marked.
+fn check_repair(cx: &Context, node: EnrolledNode, now: Time) -> Result<(), Reason> {
+    if node.pool.rollout.paused {
+        return Err(Reason::Paused(node.record.pool.clone()));
+    }
+    if node.pool.is_infrastructure() {
+        check_request(cx, node, Operation::Reboot, now)?;
+    }
+    Ok(())
 }
 
 /// Whether the other servers keep the cluster going without this node. One that is in maintenance

@@ -267,6 +267,12 @@ impl Fleet {
         self.unsaved.insert(name);
     }
 
+    /// Another component has changed its part of the node's record.
+    pub fn note_change_of_record(&mut self, name: NodeName) {
+        self.mark_unsaved(name.clone());
+        self.invalidate(name);
+    }
+
     pub fn take_unsaved(&mut self) -> BTreeSet<NodeName> {
         std::mem::take(&mut self.unsaved)
     }

@@ -12,6 +12,7 @@ use super::{Connection, Planned};
 use crate::model::{
     Epoch, LaterFields, Marks, Membership, Probes, Reason, RenewalRecord, Running, Seen, Time,
 };
+use crate::planner::fabric_tests;
 use crate::planner::observed::Observed;
 use crate::planner::standing::activity::Activity;
 
@@ -218,10 +219,12 @@ impl Node {
     }
 }
 
+/// A test of its ports changes nothing on a node, and so does not count.
 pub(crate) fn running_tasks(report: &Report) -> impl Iterator<Item = (&String, &Progress)> {
     let tasks = report
         .tasks
         .iter()
+        .filter(|(id, _)| !id.starts_with(fabric_tests::TASK_PREFIX))
         .filter_map(|(id, task)| Some((id, task.progress.as_ref()?)));
     tasks.filter(|(_, progress)| matches!(progress.state(), State::Running | State::Waiting))
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use muster_proto::NodeName;
 
 use super::{Job, JobResult, Owner, new_job_id};
-use crate::distro::api;
 use crate::model::{Credential, Intent, Reason, TaskRecord, Time};
 use crate::planner::actions::Action;
 use crate::planner::context::Context;
+use crate::planner::hardware::marks;
 use crate::planner::membership::cleanups;
 use crate::planner::membership::credentials::Joiner;
 use crate::planner::{Notice, Random};
@@ -143,23 +143,25 @@ fn next_cleanup(cx: &Context, now: Time) -> Option<Intent> {
 /// Labels the first of these nodes, and with it those that need the very same change.
 fn next_labelling(cx: &Context, names: &[NodeName]) -> Option<Intent> {
     let first = cx.node(names.first()?)?;
+    let new = marks::of(cx, first);
     let needs_the_same = |name: &&NodeName| {
-        cx.fleet.get(name).is_some_and(|other| {
+        cx.node(name).is_some_and(|other| {
             other.record.pool == first.record.pool
-                && other.is_degraded() == first.is_degraded()
                 && other.record.marks == first.record.marks
+                && marks::of(cx, other) == new
         })
     };
+    let nodes = names
+        .iter()
+        .filter(needs_the_same)
+        .take(BATCH)
+        .cloned()
+        .collect();
     Some(Intent::Label {
         pool: first.record.pool.clone(),
-        nodes: names
-            .iter()
-            .filter(needs_the_same)
-            .take(BATCH)
-            .cloned()
-            .collect(),
+        nodes,
         old: first.record.marks.clone(),
-        new: api::marks(first.pool, first.is_degraded()),
+        new,
     })
 }
 

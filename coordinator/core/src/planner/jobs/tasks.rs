@@ -8,11 +8,11 @@ use super::{Job, Owner, Work, cluster, kubeconfig, node};
 use crate::distro::UPGRADED;
 use crate::model::{Intent, Membership, Running, TaskRecord, Time};
 use crate::planner::actions::Action;
-use crate::planner::addons;
 use crate::planner::assignment::{RUNNING_FILE, target};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::operations::steps;
 use crate::planner::snapshots::saving;
+use crate::planner::{addons, fabric_tests};
 use crate::render::step;
 use crate::spec::DistroName;
 
@@ -23,6 +23,7 @@ const MAX_DETAIL_CHARS: usize = 2000;
 pub(crate) fn of(cx: &Context, runner: EnrolledNode, settings: Digest) -> Vec<Task> {
     let jobs = cx.jobs.run_by(runner.name, cx.view().observer.as_ref());
     jobs.filter_map(|(owner, job)| task(cx, runner, owner, job, settings))
+        .chain(fabric_tests::task(cx, runner))
         .collect()
 }
 

@@ -297,7 +297,9 @@ pub(crate) fn call_off(
     let name = node.name;
     let step = cx.operations.step_of(name)?;
     let operation = match step.purpose {
-        Purpose::Change | Purpose::Renew | Purpose::Requested(_) => return None,
+        Purpose::Change | Purpose::Renew | Purpose::Requested(_) | Purpose::Quarantine => {
+            return None;
+        }
         Purpose::Remove => "removal",
         Purpose::Reset => "reset",
     };

@@ -50,7 +50,7 @@ pub(crate) enum Advance {
     End,
 }
 
-pub(super) fn begin(
+pub(crate) fn begin(
     cx: &Context,
     node: EnrolledNode,
     purpose: Purpose,
@@ -109,7 +109,11 @@ fn is_called_off(cx: &Context, node: EnrolledNode, step: &RolloutStep) -> bool {
         .is_some_and(|it| it.sent.is_some() && it.obstacle.is_none());
     match step.purpose {
         Purpose::Change => !is_wanted || (is_plan_whole && !node.has_changes()),
-        Purpose::Remove | Purpose::Reset | Purpose::Renew | Purpose::Requested(_) => false,
+        Purpose::Remove
+        | Purpose::Reset
+        | Purpose::Renew
+        | Purpose::Requested(_)
+        | Purpose::Quarantine => false,
     }
 }
 
@@ -148,6 +152,7 @@ fn once_drained(
             leave_etcd(cx, node, now)
         }
         Purpose::Renew => renewal::step::next_move(cx, node, step, now),
+        Purpose::Quarantine => Ok(Move::Advance(Advance::End)),
         Purpose::Requested(operation) => {
             requests::step::once_drained(cx, node, step, operation, now)
         }
@@ -278,7 +283,7 @@ pub(super) fn while_settling(
 }
 
 /// Whether the node has been at its stage for longer than its pool's `rollout.timeout`.
-pub(super) fn is_overdue(cx: &Context, node: EnrolledNode, step: &RolloutStep, now: Time) -> bool {
+pub(crate) fn is_overdue(cx: &Context, node: EnrolledNode, step: &RolloutStep, now: Time) -> bool {
     let watched_since = step.since.max(cx.started).max(node.record.retried);
     now.since(watched_since) >= node.pool.rollout.time_limit()
 }

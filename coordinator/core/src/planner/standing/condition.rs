@@ -7,7 +7,7 @@ use crate::model::{Purpose, Reason, Time};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::disruption::{self, Disruption};
 use crate::planner::operations::{renewal, requests, rollout, versions};
-use crate::planner::{diagnosis, jobs};
+use crate::planner::{diagnosis, fabric_tests, hardware, jobs};
 
 pub(crate) struct Condition {
     pub phase: Phase,
@@ -116,9 +116,12 @@ fn remark(cx: &Context, node: EnrolledNode, now: Time) -> Option<Reason> {
     let planned = node.planned()?;
     requests::why_waiting(cx, node, now)
         .or_else(|| planned.remark.clone())
+        .or_else(|| hardware::standing::remark(cx, node))
         .or_else(|| renewal::warnings::remark(cx, node, now))
         .or_else(|| why_held(cx, node, now))
         .or_else(|| versions::check_known(cx, node).err())
+        .or_else(|| fabric_tests::standing::remark(cx, node))
+        .or_else(|| hardware::standing::warning(cx, node))
         .or_else(|| planned.findings.warning())
 }
 

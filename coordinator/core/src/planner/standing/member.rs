@@ -5,7 +5,7 @@ use crate::distro::api;
 use crate::model::{Cordon, Intent, Kubelet, Reason, Time};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::observed::health;
-use crate::planner::{jobs, restoration};
+use crate::planner::{hardware, jobs, restoration};
 use crate::spec::Role;
 
 pub(super) fn standing(cx: &Context, node: EnrolledNode, now: Time) -> Result<Standing, Halt> {
@@ -33,11 +33,11 @@ pub(super) fn standing(cx: &Context, node: EnrolledNode, now: Time) -> Result<St
     let listed = listed.ok_or(Reason::NotRegistered)?;
     // During a rollout step only the kubelet's word counts.
     if !cx.operations.has_step(node.name) {
-        let marks = api::marks(node.pool, node.is_degraded());
+        let marks = hardware::marks::of(cx, node);
         if marks != node.record.marks || !api::still_has(listed, &marks, node.pool) {
             return Ok(Standing::Due(Move::Label));
         }
-        if listed.cordon == Cordon::Musters {
+        if listed.cordon == Cordon::Musters && !hardware::response::keeps_cordon(cx, node) {
             return Ok(Standing::Due(Move::Uncordon));
         }
     }

@@ -19,7 +19,7 @@ use super::observed::health;
 use super::operations::renewal::warnings;
 use super::operations::requests;
 use super::operations::steps::{self, Advance};
-use super::{hooks, jobs, restoration};
+use super::{hardware, hooks, jobs, restoration};
 use crate::model::{Intent, Membership, Reason, Time};
 use crate::spec::Pool;
 
@@ -124,10 +124,14 @@ pub(crate) fn of(cx: &Context, node: EnrolledNode, now: Time) -> Standing {
         return Standing::Halted(Halt::of_maintenance(cx, node));
     }
     let standing = readiness::check(cx, node)
+        .and_then(|()| hardware::standing::check_before_work(cx, node))
         .and_then(|()| once_prepared(cx, node, now))
         .unwrap_or_else(Standing::Halted);
     if !standing.is_at_goal() {
         return standing;
+    }
+    if let Err(halt) = hardware::standing::check_at_work(cx, node, now) {
+        return Standing::Halted(halt);
     }
     if let Some(drift) = drift::reason(node) {
         return Standing::Halted(drift.into());

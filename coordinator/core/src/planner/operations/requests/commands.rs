@@ -12,7 +12,7 @@ use crate::planner::assignment::target;
 use crate::planner::commands::Answer;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::operations::{consent, rollout};
-use crate::planner::{Declined, disruption, jobs, restoration};
+use crate::planner::{Declined, disruption, hardware, jobs, restoration};
 use crate::spec::Role;
 
 /// The nodes that a command is for.
@@ -21,7 +21,10 @@ pub enum Selection {
     Pool(PoolName),
 }
 
-fn select<'a>(cx: &'a Context, selection: &Selection) -> Result<Vec<EnrolledNode<'a>>, Declined> {
+pub(crate) fn select<'a>(
+    cx: &'a Context,
+    selection: &Selection,
+) -> Result<Vec<EnrolledNode<'a>>, Declined> {
     let nodes: Vec<_> = match selection {
         Selection::Nodes(names) => {
             let find = |name| cx.node(name).ok_or_else(|| Declined::unknown_node(name));
@@ -42,7 +45,7 @@ fn select<'a>(cx: &'a Context, selection: &Selection) -> Result<Vec<EnrolledNode
 }
 
 /// The name of one node, or the number of several.
-fn subject(nodes: &[EnrolledNode]) -> String {
+pub(crate) fn subject(nodes: &[EnrolledNode]) -> String {
     match nodes {
         [only] => only.name.to_string(),
         _ => format!("{} nodes", nodes.len()),
@@ -226,9 +229,10 @@ fn is_only_way_to_api(cx: &Context, node: EnrolledNode) -> bool {
         .any(|(role, count)| node.pool.has(role) && cx.with_role(role).count() < count)
 }
 
-/// Ends maintenance, also where its drain has not finished.
+/// Ends maintenance, also where its drain has not finished, and clears hardware faults.
 pub(crate) fn resume(cx: &Context, selection: &Selection) -> Result<Answer, Declined> {
     let mut resumed = Vec::new();
+    let mut cleared = Vec::new();
     let mut actions = Vec::new();
     for node in select(cx, selection)? {
         let name = node.name;
@@ -253,13 +257,31 @@ pub(crate) fn resume(cx: &Context, selection: &Selection) -> Result<Answer, Decl
         if actions.len() > before {
             resumed.push(node);
         }
+        let clearing = hardware::response::resume(cx, node);
+        if !clearing.is_empty() {
+            cleared.push(node);
+            actions.extend(clearing);
+        }
     }
-    let message = if resumed.is_empty() {
-        "none of these nodes is in maintenance".to_owned()
+    let mut done = Vec::new();
+    if !resumed.is_empty() {
+        done.push(format!(
+            "the maintenance of {} has ended",
+            subject(&resumed)
+        ));
+    }
+    if !cleared.is_empty() {
+        done.push(format!(
+            "the hardware of {} is taken to be sound, until a check finds a fault again",
+            subject(&cleared)
+        ));
+    }
+    let message = if done.is_empty() {
+        "none of these nodes is in maintenance, or has a hardware fault".to_owned()
     } else {
         format!(
-            "the maintenance of {} has ended; `muster wait` follows the way back into service",
-            subject(&resumed)
+            "{}; `muster wait` follows the way back into service",
+            done.join(", and ")
         )
     };
     Ok(Answer::new(message, actions))
@@ -284,7 +306,8 @@ pub(crate) fn cancel(cx: &Context, now: Time) -> Answer {
         let has_begun = cx.operations.is_changing(name);
         match cx.operations.step_of(name).map(|step| step.purpose) {
             None if has_request || rollout::awaits_step(cx, node) => spared.push(node),
-            None | Some(Purpose::Remove | Purpose::Reset | Purpose::Renew) => {}
+            None
+            | Some(Purpose::Remove | Purpose::Reset | Purpose::Renew | Purpose::Quarantine) => {}
             Some(Purpose::Requested(_)) if !has_begun || disruption::has_failed(cx, node, now) => {
                 actions.push(jobs::node::clear_failure(name));
                 actions.push(Action::SetRolloutStep(name.clone(), None));

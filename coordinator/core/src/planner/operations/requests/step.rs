@@ -12,6 +12,7 @@ use crate::model::{Operation, Purpose, Reason, RolloutStage, RolloutStep, Time};
 use crate::planner::assignment::target;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::disruption;
+use crate::planner::hardware::response;
 use crate::planner::operations::steps::{self, Advance};
 use crate::planner::standing::{Halt, Move, readiness};
 use crate::render::hooks::REBOOT_EXIT_CODE;
@@ -19,8 +20,6 @@ use crate::render::step::{self, StepExt};
 
 /// The name of each of these steps begins with this.
 const PREFIX: &str = "requested:";
-/// What the node is said to reboot for.
-pub(crate) const REBOOT_CAUSE: &str = "an operator's request";
 
 /// The steps that go before the rest of the node's plan, and the one that goes after it.
 #[derive(Default)]
@@ -40,8 +39,15 @@ fn under_way<'a>(cx: &'a Context, node: EnrolledNode) -> Option<(Operation, &'a 
     }
 }
 
-pub(crate) fn is_rebooting(cx: &Context, node: EnrolledNode) -> bool {
-    matches!(under_way(cx, node), Some((Operation::Reboot, _)))
+/// What the node is said to reboot for, if it is to reboot now.
+pub(crate) fn reboot_cause(cx: &Context, node: EnrolledNode) -> Option<&'static str> {
+    match under_way(cx, node)? {
+        (Operation::Reboot, _) if response::is_being_repaired(cx, node.name) => {
+            Some("a hardware fault")
+        }
+        (Operation::Reboot, _) => Some("an operator's request"),
+        _ => None,
+    }
 }
 
 pub(crate) fn plan_steps(cx: &Context, node: EnrolledNode) -> RequestedSteps {

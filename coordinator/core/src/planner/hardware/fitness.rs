@@ -1,12 +1,15 @@
 //! Compares a machine's GPUs and InfiniBand ports with what its pool expects.
 
+use std::collections::BTreeMap;
+
 use muster_proto::v1::{Facts, Step};
 
-use crate::model::Revision;
-use crate::render::fabric;
-use crate::spec::{Infiniband, Pool};
+use crate::model::{Reason, Revision};
+use crate::render::templates::Scope;
+use crate::render::{fabric, packages};
+use crate::spec::{Infiniband, Link, PackageManager, Pool};
 
-pub(super) struct Hardware {
+pub(crate) struct Fitness {
     /// The fabric that the pool asks for, if any.
     pub fabric: Option<Infiniband>,
     /// The steps that set the ports up. There are none while the ports fall short, so a running
@@ -16,7 +19,29 @@ pub(super) struct Hardware {
     pub shortfall: Option<String>,
 }
 
-pub(super) fn inspect(pool: &Pool, facts: &Facts, revision: Revision) -> Hardware {
+/// Installs the programs for the fabric test and the topology labels, where they are missing.
+pub(crate) fn tools(pool: &Pool, scope: &Scope) -> Result<Vec<Step>, Reason> {
+    let Some(wanted) = pool.fabric() else {
+        return Ok(Vec::new());
+    };
+    let mut tools = Vec::new();
+    if wanted.test.is_some() {
+        tools.push("perftest ib_write_bw");
+        // Debian's perftest only recommends the drivers that it needs.
+        if packages::manager(scope)? == Some(PackageManager::Apt) {
+            tools.push("ibverbs-providers ib_write_bw");
+        }
+    }
+    if pool.topology_labels.is_some() && wanted.link() == Link::Infiniband {
+        tools.push("infiniband-diags ibnetdiscover");
+    }
+    if tools.is_empty() {
+        return Ok(Vec::new());
+    }
+    packages::install(scope, "fabric-tools", &BTreeMap::new(), &tools)
+}
+
+pub(crate) fn inspect(pool: &Pool, facts: &Facts, revision: Revision) -> Fitness {
     let mut lacks = Vec::new();
     if let Some(gpus) = pool.expected_gpus()
         && facts.gpus < gpus
@@ -37,7 +62,7 @@ pub(super) fn inspect(pool: &Pool, facts: &Facts, revision: Revision) -> Hardwar
         }
     }
     let shortfall = (!lacks.is_empty()).then(|| lacks.join(", and "));
-    Hardware {
+    Fitness {
         fabric: wanted,
         steps,
         shortfall,
