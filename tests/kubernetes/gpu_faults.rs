@@ -63,14 +63,28 @@ fn comes_to(lab: &Lab, machine: Machine, expected: &Value) {
 fn run_pod_on(lab: &Lab, machine: Machine) {
     let container =
         json!({"name": "job", "image": "registry.k8s.io/pause:3.10.1", "imagePullPolicy": "Never"});
-    let pod = json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
+    let job = json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
         "metadata": {"name": machine.name},
-        "spec": {"nodeName": machine.name, "terminationGracePeriodSeconds": 1, "containers": [container]},
+        "spec": {"backoffLimit": 0, "template": {"spec": {
+            "nodeName": machine.name,
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 1,
+            "containers": [container],
+        }}},
     });
-    lab.write("pod.json", pod.to_string());
-    until(LIMIT, || lab.kubectl(&["apply", "-f", "pod.json"]).result());
+    lab.write("job.json", job.to_string());
+    lab.kubectl(&["apply", "-f", "job.json"]).ok();
+    until(LIMIT, || {
+        let nodes = nodes_with_pods(lab);
+        nodes.contains(machine.name).then_some(()).ok_or(nodes)
+    });
+}
+
+fn nodes_with_pods(lab: &Lab) -> String {
+    let nodes = "jsonpath={.items[*].spec.nodeName}";
+    lab.kubectl(&["get", "pods", "-o", nodes]).ok()
 }
 
 #[test]
@@ -117,10 +131,7 @@ fn a_fatal_xid_takes_a_node_through_drain_reboot_and_retest_and_a_storm_stops_at
     comes_to(&lab, SICK, &sound);
     println!("back at work after {:.0?}", started.elapsed());
     assert_ne!(boot_of(SICK), boot);
-    assert_eq!(
-        lab.kubectl(&["get", "pods", "-o", "name"]).ok(),
-        "pod/gpu-0\n"
-    );
+    assert_eq!(nodes_with_pods(&lab), busy.name);
     assert!(tests_of(busy) == tests[0] && tests_of(SICK) != tests[1]);
     lab.on(SICK, "test -e /var/log/checked").ok();
     println!("{}", lab.muster(&["events", SICK.name]).ok());

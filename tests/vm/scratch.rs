@@ -122,8 +122,13 @@ fn scratch_is_built_outlasts_a_reboot_returns_on_blank_disks_and_leaves_data_alo
     );
 
     // These stand for what a join writes.
-    let join = "mkdir /var/lib/kubelet/pki && echo key >/var/lib/kubelet/pki/key && sh /usr/local/sbin/muster-scratch identity";
+    let join = "mkdir -p /etc/kubernetes /var/lib/kubelet/pki && touch /etc/kubernetes/kubelet.conf && echo key >/var/lib/kubelet/pki/key && sh /usr/local/sbin/muster-scratch identity";
     cluster.ask(NODE, &format!("{join} && echo kept >/scratch/file && sync"));
+    let volume = "mkdir /var/lib/kubelet/volume && mount -t tmpfs none /var/lib/kubelet/volume";
+    cluster.ask(
+        NODE,
+        &format!("{volume} && ! mountpoint -q /scratch/kubelet/volume"),
+    );
     let restart = |while_off: &dyn Fn()| {
         lab.power("power-cut", NODE);
         while_off();
@@ -132,6 +137,11 @@ fn scratch_is_built_outlasts_a_reboot_returns_on_blank_disks_and_leaves_data_alo
     };
     assert_eq!(restart(&|| {}), first);
     assert_eq!(cluster.ask(NODE, "cat /scratch/file"), "kept");
+
+    // An array that lacks a link gets it, and one that leads nowhere goes.
+    let links = "cd /var/lib/kubelet && rm pki && ln -s /var/lib/muster-scratch/kubelet/config.yaml . \
+                 && sh /usr/local/sbin/muster-scratch identity && test ! -L config.yaml && cat pki/key && sync";
+    assert_eq!(cluster.ask(NODE, links), "key");
 
     let second = restart(&|| drop(BLANK.map(|disk| make_blank(&cluster, disk))));
     assert_ne!(second, first);

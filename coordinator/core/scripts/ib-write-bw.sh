@@ -11,6 +11,10 @@ cpus=$(cat "/sys/class/infiniband/$device/device/local_cpulist" 2>/dev/null)
 if [ -n "$cpus" ] && taskset -c "$cpus" true 2>/dev/null; then
     set -- taskset -c "$cpus" "$@"
 fi
+# Otherwise a program that is ended for taking too long would lose all that it has printed.
+if stdbuf -oL true 2>/dev/null; then
+    set -- stdbuf -oL "$@"
+fi
 # shellcheck disable=SC3045 # dash, bash and BusyBox all have -l.
 ulimit -l unlimited 2>/dev/null
 

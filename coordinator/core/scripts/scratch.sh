@@ -89,7 +89,7 @@ find_or_make_array() {
         set -- $own
         members=0
         [ $# -eq 0 ] || members=$(detail "$1" MD_DEVICES)
-        [ -z "$own$blank" ] || [ "$(count $own $blank)" -lt "$members" ] || break
+        [ -z "$own$blank" ] || [ "$#" -lt "$members" ] || break
         sleep 5
     done
     [ -z "$refused" ] || echo "$refused"
@@ -144,6 +144,14 @@ is_on_array() {
     is_mount_point "$1" && [ "$(stat -c %d "$1")" = "$(stat -c %d "$mount")" ]
 }
 
+# Usage: bind SOURCE FOLDER
+# What is mounted below FOLDER later, such as a pod's persistent volume, must not appear below SOURCE.
+bind() {
+    mount --bind "$1" "$2"
+    mount --make-private "$2"
+    mount --make-shared "$2"
+}
+
 # The image's preloaded container images come along.
 move_containerd() {
     mkdir -p "$containerd"
@@ -153,33 +161,38 @@ move_containerd() {
         sync
         mv "$mount/containerd.partial" "$mount/containerd"
     fi
-    mount --bind "$mount/containerd" "$containerd"
+    bind "$mount/containerd" "$containerd"
 }
 
 move_kubelet() {
     mkdir -p "$kubelet" "$on_root_disk"
     is_mount_point "$on_root_disk" || mount --bind "$kubelet" "$on_root_disk"
     mount --make-private "$on_root_disk"
-    if [ ! -d "$mount/kubelet" ]; then
-        mkdir -p "$mount/kubelet.partial"
-        for file in $kubelet_identity; do
-            [ ! -e "$on_root_disk/$file" ] || ln -sfn "$on_root_disk/$file" "$mount/kubelet.partial/$file"
-        done
-        mv "$mount/kubelet.partial" "$mount/kubelet"
-    fi
-    mount --bind "$mount/kubelet" "$kubelet"
+    mkdir -p "$mount/kubelet"
+    bind "$mount/kubelet" "$kubelet"
+    keep_kubelet_identity
+}
+
+# A reset leaves the root disk's copy of the identity behind, and the next join must not find it.
+has_joined() {
+    [ -e /etc/kubernetes/kubelet.conf ] || [ -e /etc/kubernetes/bootstrap-kubelet.conf ]
 }
 
 # kubeadm's kubelet could never start again without these files, so they live on the root disk.
 keep_kubelet_identity() {
     for file in $kubelet_identity; do
-        [ ! -L "$kubelet/$file" ] || continue
-        rm -rf "${on_root_disk:?}/$file"
-        [ -e "$kubelet/$file" ] || continue
-        cp -a "$kubelet/$file" "$on_root_disk/$file"
-        sync
-        rm -rf "${kubelet:?}/$file"
-        ln -s "$on_root_disk/$file" "$kubelet/$file"
+        if [ -L "$kubelet/$file" ]; then
+            # The array may have outlived the root disk.
+            [ -e "$kubelet/$file" ] || rm "$kubelet/$file"
+        elif [ -e "$kubelet/$file" ]; then
+            rm -rf "${on_root_disk:?}/$file"
+            cp -a "$kubelet/$file" "$on_root_disk/$file"
+            sync
+            rm -rf "${kubelet:?}/$file"
+            ln -s "$on_root_disk/$file" "$kubelet/$file"
+        elif has_joined && [ -e "$on_root_disk/$file" ]; then
+            ln -s "$on_root_disk/$file" "$kubelet/$file"
+        fi
     done
 }
 

@@ -157,6 +157,9 @@ impl fmt::Display for PortResult {
                 )
             }
             PortVerdict::CouldNotRun => write!(f, "the test of {name} could not run ({detail})"),
+            PortVerdict::Undecided if figure.is_some() && !detail.is_empty() => {
+                write!(f, "{name} is undecided ({finding}), since {detail}")
+            }
             PortVerdict::Undecided => write!(
                 f,
                 "{name} is undecided ({finding}), since too few partners have passed to tell which end is at fault"

@@ -58,6 +58,8 @@ pub struct HealthRecord {
     pub had_driver: bool,
     /// The kernel's records up to here have been dealt with.
     pub dismissed: Option<LogPosition>,
+    /// How often its faults have been cleared.
+    pub clearings: u32,
     /// The pool's check that runs now, before the node's join or in its retest.
     pub running_check: Option<String>,
     pub passed_checks: BTreeSet<String>,

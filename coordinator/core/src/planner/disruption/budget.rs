@@ -6,6 +6,7 @@ use muster_proto::{NodeName, PoolName};
 
 use crate::model::{Kubelet, Reason, Time};
 use crate::planner::context::{Context, EnrolledNode};
+use crate::planner::hardware;
 use crate::spec::Role;
 
 /// The nodes that are down outside a rollout step, by pool and in the order of their names.
@@ -89,7 +90,11 @@ pub(super) fn check_steps(cx: &Context, node: EnrolledNode) -> Result<(), Reason
 
 fn nodes_in_steps<'a>(cx: &'a Context, pool: &PoolName) -> Vec<&'a NodeName> {
     let of_pool = cx.disrupted().filter(|other| other.record.pool == *pool);
-    of_pool.map(|other| other.name).collect()
+    // `health.max-out` limits the drains for faults, and one that is blocked must not halt a rollout.
+    let names = of_pool.map(|other| other.name);
+    names
+        .filter(|name| !hardware::response::has_step_for_fault(cx, name))
+        .collect()
 }
 
 fn check_limit(

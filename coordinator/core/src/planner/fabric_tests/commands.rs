@@ -1,7 +1,7 @@
 //! `muster fabric test` and `muster fabric cancel`, and the fabric's part of `muster node resume`.
 
 use super::{settings, standing};
-use crate::model::{FabricRecord, TestRequest};
+use crate::model::{FabricRecord, TestRequest, Time};
 use crate::planner::actions::Action;
 use crate::planner::commands::Answer;
 use crate::planner::context::{Context, EnrolledNode};
@@ -58,4 +58,15 @@ pub(crate) fn waive(cx: &Context, node: EnrolledNode) -> Option<Action> {
     let has_failed = !record.is_waived && record.ports.iter().any(|it| !it.verdict.lets_node_in());
     (has_failed || standing::holds(cx, node))
         .then(|| edit(cx, node, |record| record.is_waived = true))
+}
+
+/// Asks for the first test since that time at once, and for each further one after a pause.
+pub(crate) fn retest(cx: &Context, node: EnrolledNode, since: Time, now: Time) -> Option<Action> {
+    let record = cx.fabric_tests.record_of(node.name);
+    let is_due = record.tried < since || super::participants::has_paused(record, now);
+    let requested = FabricRecord {
+        request: Some(TestRequest::IfIdle),
+        ..record.clone()
+    };
+    is_due.then(|| Action::SetFabric(node.name.clone(), Box::new(requested)))
 }

@@ -9,7 +9,7 @@ use muster_proto::{NodeName, PoolName, capability};
 use super::run::{Participant, Run};
 use super::tournament::Tournament;
 use super::{settings, standing};
-use crate::model::{PortVerdict, TestRequest, Time, Untested};
+use crate::model::{FabricRecord, PortVerdict, TestRequest, Time, Untested};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::hardware;
 use crate::planner::standing::readiness;
@@ -114,8 +114,12 @@ fn is_due(cx: &Context, node: EnrolledNode, now: Time) -> bool {
     if readiness::check(cx, node).is_err() {
         return false;
     }
+    record.request.is_some() || record.failures == 0 || has_paused(record, now)
+}
+
+pub(super) fn has_paused(record: &FabricRecord, now: Time) -> bool {
     let pause = FIRST_PAUSE * 2_u32.pow(record.failures.saturating_sub(1).min(MOST_DOUBLINGS));
-    record.request.is_some() || record.failures == 0 || !record.tried.is_within(pause, now)
+    !record.tried.is_within(pause, now)
 }
 
 pub(super) fn gather(
@@ -222,6 +226,7 @@ fn line_up(
             address: node.record.address?,
             ports: ports.map(|(rail, port)| (rail, port.clone())).collect(),
             is_subject,
+            has_work: !work.is_idle(cx, node),
             consent,
         };
         Some((node.name.clone(), participant))

@@ -28,6 +28,12 @@ pub(super) fn of_run(cx: &Context, run: &Run, now: Time) -> Vec<Action> {
     for (name, participant) in &run.participants {
         let mut record = cx.fabric_tests.record_of(name).clone();
         let mut own = judgements.remove(name).unwrap_or_default();
+        for judgement in own.values_mut() {
+            if participant.has_work && judgement.verdict == PortVerdict::Slow {
+                judgement.verdict = PortVerdict::Undecided;
+                judgement.detail = "the node's work shares the link".to_owned();
+            }
+        }
         // A partner that has met only bad ports has shown nothing about itself.
         own.retain(|_, it| participant.is_subject || is_settled(it.verdict));
         let is_whole = own.len() == participant.ports.len();

@@ -23,6 +23,7 @@ pub(super) struct Participant {
     pub ports: BTreeMap<u32, RdmaPort>,
     /// False for a node that is only there as a partner.
     pub is_subject: bool,
+    pub has_work: bool,
     pub consent: TestRequest,
 }
 

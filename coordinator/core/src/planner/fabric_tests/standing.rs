@@ -4,7 +4,7 @@ use muster_proto::v1::Phase;
 
 use super::participants::usable_ports;
 use super::settings;
-use crate::model::{FabricRecord, Reason, Untested};
+use crate::model::{FabricRecord, Reason, Time, Untested};
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::hardware;
 use crate::planner::standing::Halt;
@@ -42,6 +42,14 @@ pub(super) fn holds(cx: &Context, node: EnrolledNode) -> bool {
 /// Whether the node has a test before it, or is in one.
 pub(crate) fn is_awaited(cx: &Context, node: EnrolledNode) -> bool {
     is_requested(cx, node) || holds(cx, node) || cx.fabric_tests.run_of(node).is_some()
+}
+
+/// Whether a node that has come back from a reboot at this time has yet to show that its ports work.
+/// For lack of a partner it need not, unless one of them has failed.
+pub(crate) fn needs_retest(cx: &Context, node: EnrolledNode, since: Time) -> bool {
+    let record = cx.fabric_tests.record_of(node.name);
+    let has_failed = !record.is_waived && failures(record).is_some();
+    settings(node.pool).is_some() && (record.tried < since || has_failed)
 }
 
 pub(crate) fn is_requested(cx: &Context, node: EnrolledNode) -> bool {

@@ -17,6 +17,8 @@ const PERCENT_OF_RAIL: u64 = 70;
 const PERCENT_OF_OTHER_RAILS: u64 = 60;
 /// With fewer ports, the failure of all may be one port's.
 const PORTS_OF_A_WHOLE_RAIL: usize = 3;
+/// A good port meets its suspects one after another. With more for each, the rail itself is in doubt.
+const MOST_SUSPECTS_EACH: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Pairing {
@@ -223,7 +225,7 @@ impl Tournament {
         let has_had_its_rounds =
             |trials: &[Trial]| self.rounds_begun.min(trials.len()) >= MOST_ROUNDS;
         suspects.retain(|(_, trials)| !is_to_blame(trials, &passed) && !has_had_its_rounds(trials));
-        if good.is_empty() {
+        if suspects.len() > good.len() * MOST_SUSPECTS_EACH {
             let mut names = Vec::from_iter(suspects.iter().map(|(name, _)| *name));
             // All but the first move on by one place in each round, and so meet another partner.
             if let [_, others @ ..] = &mut names[..]
@@ -257,7 +259,9 @@ impl Tournament {
                 .trials
                 .values()
                 .filter(|it| it.iter().any(Trial::has_run));
-            let is_rail_down = passed.is_empty() && have_run.count() >= PORTS_OF_A_WHOLE_RAIL;
+            let failed = have_run.count() - passed.len();
+            let is_rail_down =
+                failed >= PORTS_OF_A_WHOLE_RAIL && failed > passed.len() * MOST_SUSPECTS_EACH;
             for (name, trials) in &rail.trials {
                 let verdict = if rail.trials.len() == 1 {
                     PortVerdict::Untested
@@ -406,6 +410,15 @@ mod tests {
             play(Tournament::new(101), &[&[Some(100)][..]; 4]).0,
             [Fabric; 4]
         );
+    }
+
+    #[test]
+    fn a_few_ports_that_pass_do_not_condemn_all_others() {
+        let mut nodes = [&[Some(90)][..]; 100];
+        nodes[..2].fill(&[Some(110)]);
+        let (verdicts, _) = play(Tournament::new(100), &nodes);
+        assert_eq!(verdicts[..2], [Passed; 2]);
+        assert_eq!(verdicts[2..], [Fabric; 98]);
     }
 
     #[test]

@@ -7,8 +7,14 @@ use crate::planner::Notice;
 use crate::planner::actions::Action;
 use crate::planner::context::{Context, EnrolledNode};
 
-/// What is wrong with the node now, by its probes and by the last test of its ports.
-pub(super) fn present(cx: &Context, node: EnrolledNode, findings: &Findings) -> Vec<HardwareFault> {
+/// What is wrong with the node now, by its probes and by the last test of its ports, unless that
+/// was before `since`.
+pub(super) fn present(
+    cx: &Context,
+    node: EnrolledNode,
+    findings: &Findings,
+    since: Time,
+) -> Vec<HardwareFault> {
     let mut faults = findings.faults.clone();
     let tested = cx.fabric_tests.record_of(node.name);
     let has_test = node
@@ -17,7 +23,8 @@ pub(super) fn present(cx: &Context, node: EnrolledNode, findings: &Findings) -> 
         .as_ref()
         .is_some_and(|it| it.test.is_some());
     if has_test && !tested.is_waived {
-        for port in tested.ports.iter().filter(|port| port.verdict.condemns()) {
+        let recent = tested.ports.iter().filter(|port| port.at >= since);
+        for port in recent.filter(|port| port.verdict.condemns()) {
             let fault = HardwareFault {
                 kind: FaultKind::Fabric,
                 device: port.name.clone(),
@@ -38,10 +45,12 @@ pub(super) fn on_findings(
     now: Time,
 ) -> Vec<Action> {
     let before = cx.hardware.health_of(node.name);
-    let present = present(cx, node, findings);
+    let present = present(cx, node, findings, Time::default());
     let mut record = before.clone();
     let remembers = node.pool.health.is_some() && !is_new(cx, node);
+    let mut actions = Vec::new();
     if node.pool.health.is_none() {
+        actions.extend(super::response::call_off_drain(cx, node.name));
         record.response = None;
     }
     record.faults.retain(|fault| {
@@ -50,7 +59,6 @@ pub(super) fn on_findings(
         is_found || findings.is_incomplete || is_kept
     });
 
-    let mut actions = Vec::new();
     for fault in present {
         let text = fault.text.clone();
         if checks::add_fault(&mut record.faults, fault) {
@@ -94,6 +102,7 @@ pub(super) fn clear(cx: &Context, node: EnrolledNode, record: HealthRecord) -> V
         found: Time::default(),
         response: None,
         had_driver: false,
+        clearings: record.clearings.wrapping_add(1),
         dismissed: dismissed.or(record.dismissed),
         ..record
     };

@@ -41,6 +41,7 @@ pub(crate) struct Hardware {
 struct Watch {
     counters: Counters,
     findings: Findings,
+    suspected_since: Option<Time>,
 }
 
 impl Hardware {
@@ -124,10 +125,16 @@ impl Planner {
         }
         let last = cx.hardware.watches.get(name);
         let mut counters = last.map(|it| it.counters.clone()).unwrap_or_default();
-        let findings = checks::run(node, record, &mut counters, now);
+        let mut suspected_since = last.and_then(|it| it.suspected_since);
+        let mut findings = checks::run(node, record, &mut counters, now);
+        findings.weigh_suspicions(&mut suspected_since, now);
         let mut actions = faults::on_findings(cx, node, &findings, now);
         actions.extend(topology::on_nvlink_domain(cx, node, &findings));
-        let watch = Arc::new(Watch { counters, findings });
+        let watch = Arc::new(Watch {
+            counters,
+            findings,
+            suspected_since,
+        });
         self.context.hardware.watches.insert(name.clone(), watch);
         self.execute(actions, now);
     }

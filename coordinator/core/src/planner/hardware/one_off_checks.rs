@@ -46,7 +46,7 @@ pub(super) fn decide(cx: &Context) -> Vec<Action> {
         let before = cx.hardware.health_of(node.name);
         let mut record = before.clone();
         if let Some(name) = &before.running_check
-            && commands::result(node, name, Occasion::Once) == CheckResult::Passed
+            && commands::result(node, before, name, Occasion::Once) == CheckResult::Passed
         {
             record.passed_checks.insert(name.clone());
         }

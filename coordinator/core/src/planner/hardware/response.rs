@@ -6,10 +6,7 @@ use std::time::Duration;
 use muster_proto::{NodeName, PoolName};
 
 use super::{checks, faults, marks, one_off_checks};
-use crate::model::{
-    FabricRecord, HealthRecord, Operation, Purpose, Reason, Response, RolloutStage, TestRequest,
-    Time,
-};
+use crate::model::{HealthRecord, Operation, Purpose, Reason, Response, RolloutStage, Time};
 use crate::planner::actions::Action;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::disruption::{self, Disruption};
@@ -54,12 +51,16 @@ pub(crate) fn is_being_repaired(cx: &Context, name: &NodeName) -> bool {
     )
 }
 
+pub(crate) fn has_step_for_fault(cx: &Context, name: &NodeName) -> bool {
+    cx.operations.step_of(name).is_some_and(|step| {
+        step.purpose == Purpose::Quarantine
+            || (step.purpose == REBOOT && is_being_repaired(cx, name))
+    })
+}
+
 /// Ends the step that a fault has begun, unless the machine is rebooting already.
 pub(super) fn call_off_drain(cx: &Context, name: &NodeName) -> Option<Action> {
-    let step = cx.operations.step_of(name)?;
-    let is_for_fault = step.purpose == Purpose::Quarantine
-        || (step.purpose == REBOOT && is_being_repaired(cx, name));
-    (is_for_fault && !cx.operations.is_changing(name))
+    (has_step_for_fault(cx, name) && !cx.operations.is_changing(name))
         .then(|| Action::SetRolloutStep(name.clone(), None))
 }
 
@@ -77,18 +78,28 @@ pub(crate) fn resume(cx: &Context, node: EnrolledNode) -> Vec<Action> {
     actions
 }
 
+/// On how many of a pool's nodes muster has acted.
+#[derive(Default)]
+struct Tally {
+    marked: u32,
+    /// These are counted apart, since `max-out` may have been lowered after the marking.
+    drained: u32,
+}
+
 impl Planner {
     /// The oldest faults go first. Each counts against the next, so they are decided one by one.
     pub(super) fn respond_to_faults(&mut self, now: Time, random: Random) {
         let cx = &self.context;
-        let mut out: BTreeMap<PoolName, u32> = BTreeMap::new();
+        let mut out: BTreeMap<PoolName, Tally> = BTreeMap::new();
         let mut names = Vec::new();
         for (name, record) in cx.hardware.faulty() {
             names.push((record.found, name.clone()));
             if let Some(node) = cx.node(name)
-                && record.response.is_some()
+                && let Some(response) = &record.response
             {
-                *out.entry(node.record.pool.clone()).or_default() += 1;
+                let tally = out.entry(node.record.pool.clone()).or_default();
+                tally.marked += 1;
+                tally.drained += u32::from(!matches!(response, Response::Marked(_)));
             }
         }
         names.sort();
@@ -102,11 +113,10 @@ impl Planner {
     }
 }
 
-/// `out` is on how many of the pool's nodes muster has acted.
 fn decide(
     cx: &Context,
     node: EnrolledNode,
-    out: &mut u32,
+    out: &mut Tally,
     now: Time,
     random: Random,
 ) -> Vec<Action> {
@@ -117,29 +127,39 @@ fn decide(
         return Vec::new();
     }
     let record = cx.hardware.health_of(node.name);
-    let has_room = *out < health.max_out.of(cx.fleet.pool_size(&node.record.pool));
+    let max_out = health.max_out.of(cx.fleet.pool_size(&node.record.pool));
     match &record.response {
-        None if has_room && cx.has_cluster_data(node) => {
-            *out += 1;
+        None if out.marked < max_out && cx.has_cluster_data(node) => {
+            out.marked += 1;
             vec![respond(node, record.clone(), Response::Marked(now))]
         }
         Some(Response::Marked(since)) if health.on_fault >= OnFault::Drain => {
             let is_marked = node.record.marks == marks::of(cx, node);
             let is_due = is_marked || !since.is_within(MARKING_PATIENCE, now);
-            if !is_due || check_drain(cx, node, now).is_err() {
+            if !is_due || out.drained >= max_out || check_drain(cx, node, now).is_err() {
                 return Vec::new();
             }
+            out.drained += 1;
             begin_drain(cx, node, health, now, random)
         }
-        Some(Response::Drained) if health.on_fault != OnFault::Drain => {
-            let mut actions = Vec::from_iter(call_off_drain(cx, node.name));
-            actions.push(respond(node, record.clone(), Response::Marked(now)));
-            actions
+        Some(Response::Drained) if health.on_fault != OnFault::Drain => start_over(cx, node, now),
+        Some(Response::Rebooting(_))
+            if health.on_fault != OnFault::Reboot && call_off_drain(cx, node.name).is_some() =>
+        {
+            start_over(cx, node, now)
         }
         Some(Response::Rebooting(boot_id)) => while_rebooting(cx, node, boot_id, now),
         Some(Response::Retesting(since)) => while_retesting(cx, node, health, *since, now),
         None | Some(Response::Marked(_) | Response::Drained | Response::GivenUp) => Vec::new(),
     }
+}
+
+/// For a node whose pool has got another `on-fault`.
+fn start_over(cx: &Context, node: EnrolledNode, now: Time) -> Vec<Action> {
+    let record = cx.hardware.health_of(node.name).clone();
+    let mut actions = Vec::from_iter(call_off_drain(cx, node.name));
+    actions.push(respond(node, record, Response::Marked(now)));
+    actions
 }
 
 fn respond(node: EnrolledNode, record: HealthRecord, response: Response) -> Action {
@@ -224,15 +244,7 @@ fn while_rebooting(cx: &Context, node: EnrolledNode, boot_id: &str, now: Time) -
     }
     let mut record = cx.hardware.health_of(node.name).clone();
     record.passed_checks.clear();
-    let mut actions = vec![respond(node, record, Response::Retesting(now))];
-    if fabric_tests::settings(node.pool).is_some() {
-        let requested = FabricRecord {
-            request: Some(TestRequest::IfIdle),
-            ..cx.fabric_tests.record_of(node.name).clone()
-        };
-        actions.push(Action::SetFabric(node.name.clone(), Box::new(requested)));
-    }
-    actions
+    vec![respond(node, record, Response::Retesting(now))]
 }
 
 fn while_retesting(
@@ -249,9 +261,15 @@ fn while_retesting(
     let findings = cx.hardware.findings_of(node.name);
     let findings = findings.filter(|it| node.report().is_some() && !it.is_incomplete);
     let present = findings
-        .map(|it| faults::present(cx, node, it))
+        .map(|it| faults::present(cx, node, it, since))
         .unwrap_or_default();
-    let is_tested = findings.is_some_and(|it| it.has_driver || !record.had_driver)
+    // A GPU or a port that is gone causes no finding.
+    let is_whole = findings.is_some() && !node.is_degraded();
+    if present.is_empty() && is_whole && fabric_tests::standing::needs_retest(cx, node, since) {
+        return Vec::from_iter(fabric_tests::commands::retest(cx, node, since, now));
+    }
+    let is_tested = is_whole
+        && findings.is_some_and(|it| it.has_driver || !record.had_driver)
         && one_off_checks::outstanding(cx, node, record).is_none();
 
     let of_checks = health

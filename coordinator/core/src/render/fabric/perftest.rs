@@ -86,11 +86,13 @@ pub(crate) fn sent(outputs: &Outputs) -> Throughput {
 pub(crate) fn parse(output: &str) -> Throughput {
     let last_line = output.lines().last().unwrap_or_default();
     // The two ends have met once they have told each other their addresses.
-    let has_met = output.contains("remote address:") || TIMED_OUT.contains(&last_line);
+    let has_met = output.contains("remote address:");
+    // A firewall that drops packets lets the sender wait in vain.
+    let has_found_nobody = output.contains("Couldn't connect to") || TIMED_OUT.contains(&last_line);
     match average_mbps(output) {
         Some(mbps @ 1..) => Throughput::Mbps(mbps),
         _ if has_met => Throughput::NoTraffic,
-        _ if output.contains("Couldn't connect to") => Throughput::Unreachable,
+        _ if has_found_nobody => Throughput::Unreachable,
         _ => not_run(output),
     }
 }
@@ -147,7 +149,8 @@ mod tests {
                 ),
                 Throughput::NoTraffic,
             ),
-            ("\nexit 124".to_owned(), Throughput::NoTraffic),
+            (format!("{met}exit 124"), Throughput::NoTraffic),
+            ("\nexit 124".to_owned(), Throughput::Unreachable),
             (
                 "Couldn't connect to 10.0.0.2:18515\nexit 1".to_owned(),
                 Throughput::Unreachable,

@@ -45,7 +45,7 @@ fn verdicts(sim: &Sim, node: &str) -> Vec<String> {
     node.ports.into_iter().map(|port| port.verdict).collect()
 }
 
-fn test(sim: &mut Sim, node: &str, request: TestRequest) {
+pub(super) fn test(sim: &mut Sim, node: &str, request: TestRequest) {
     let selection = Selection::Nodes([name(node)].into());
     sim.operate(|planner, _, now| planner.test_fabric(Some(&selection), request, now))
         .unwrap();
@@ -181,6 +181,15 @@ fn a_node_that_has_work_is_tested_only_with_consent_and_a_test_clears_its_fault(
     assert_eq!(sim.machine("gpu-1").hardware.tests_sent, sent);
 
     test(&mut sim, "gpu-1", TestRequest::DespiteWork);
+    sim.run_for(20);
+    sim.expect(
+        "gpu-1",
+        Phase::Ready,
+        "since the node's work shares the link",
+    );
+
+    sim.machine("gpu-1").hardware.has_work = false;
+    test(&mut sim, "gpu-1", TestRequest::IfIdle);
     sim.run_for(20);
     sim.expect("gpu-1", Phase::Waiting, "mlx5_0/1 is slow");
     assert_eq!(sim.store.nodes[&name("gpu-1")].marks.taints.len(), 1);

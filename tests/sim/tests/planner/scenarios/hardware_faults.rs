@@ -1,12 +1,12 @@
 //! A node with a hardware fault is kept from work, as far as its pool's `health` says.
 
-use muster_core::model::{HardwareCondition, Marks};
+use muster_core::model::{HardwareCondition, Marks, Operation, TestRequest};
 use muster_core::planner::{Notice, Selection};
 use muster_proto::capability;
 use muster_proto::v1::Phase;
 
-use super::fabric::{gpu_cluster, says};
-use super::name;
+use super::fabric::{gpu_cluster, says, test};
+use super::{apply, name};
 use crate::sim::Sim;
 
 const XID: &str = "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus.";
@@ -45,6 +45,14 @@ fn treatment(sim: &Sim, node: &str) -> [bool; 3] {
 
 fn resume(sim: &mut Sim, node: &str) {
     sim.resume(&Selection::Nodes([name(node)].into())).unwrap();
+}
+
+fn set_health(sim: &mut Sim, json: &str) {
+    let health = serde_json::from_str(json).unwrap();
+    apply(sim, |spec| {
+        spec.pools.get_mut(&"gpu".parse().unwrap()).unwrap().health = health
+    })
+    .unwrap();
 }
 
 fn is_cleared(sim: &Sim) -> bool {
@@ -252,4 +260,86 @@ fn what_an_old_agent_cannot_watch_is_unknown_and_holds_nothing() {
     sim.boot_all();
     sim.run_until_ready();
     sim.expect(SICK, Phase::Ready, "so those are unknown");
+}
+
+#[test]
+fn a_node_that_comes_back_without_a_port_fails_its_retest() {
+    let mut sim = with_health(2, "{on-fault: reboot}");
+    log_xid(&mut sim, SICK);
+    sim.machine(SICK).facts.rdma_ports.pop();
+    sim.run_for(2000);
+    assert!(!is_cleared(&sim) && says(&sim, SICK, "given up rebooting it"));
+}
+
+#[test]
+fn a_slow_port_is_not_rebooted_again_until_a_partner_is_idle_for_its_retest() {
+    let mut sim = formed(
+        4,
+        "infiniband: {ports: 2, test: {}}, health: {on-fault: reboot}",
+    );
+    sim.machine(SICK).hardware.gbps[0] = 150;
+    test(&mut sim, SICK, TestRequest::IfIdle);
+    for node in ["gpu-0", "gpu-2", "gpu-3"] {
+        sim.machine(node).hardware.has_work = true;
+    }
+    sim.machine(SICK).hardware.gbps[0] = 390;
+    sim.run_for(1000);
+    assert_eq!(
+        (sim.machine(SICK).boots, treatment(&sim, SICK)),
+        (1, [true; 3])
+    );
+    sim.machine("gpu-0").hardware.has_work = false;
+    sim.run_until(1200, is_cleared);
+}
+
+#[test]
+fn a_max_out_that_is_lowered_holds_for_nodes_that_are_marked_already() {
+    let mut sim = with_health(3, "{on-fault: label, max-out: 3}");
+    for node in ["gpu-0", "gpu-1", "gpu-2"] {
+        log_xid(&mut sim, node);
+    }
+    sim.run_for(60);
+    set_health(&mut sim, r#"{"on-fault": "drain", "max-out": "1"}"#);
+    sim.run_for(120);
+    assert_eq!(sim.world.cordoned().len(), 1);
+}
+
+#[test]
+fn a_reboot_is_called_off_when_the_spec_no_longer_allows_it() {
+    for health in [r#"{"on-fault": "taint"}"#, "null"] {
+        let mut sim = with_health(2, "{on-fault: reboot}");
+        sim.world.budget_on = Some(name(SICK));
+        log_xid(&mut sim, SICK);
+        sim.run_for(60);
+        set_health(&mut sim, health);
+        sim.run_for(10);
+        sim.world.budget_on = None;
+        sim.run_for(120);
+        assert_eq!(sim.machine(SICK).boots, 0, "{health}");
+        assert_eq!(sim.world.cordoned(), [""; 0], "{health}");
+    }
+}
+
+#[test]
+fn a_drain_for_a_fault_that_is_blocked_holds_no_other_node_up() {
+    let mut sim = with_health(2, "{on-fault: drain}");
+    sim.world.budget_on = Some(name(SICK));
+    log_xid(&mut sim, SICK);
+    sim.run_for(60);
+    let other = Selection::Nodes([name("gpu-0")].into());
+    sim.request(Operation::Reboot, &other).unwrap();
+    sim.run_for(200);
+    assert_eq!(sim.machine("gpu-0").boots, 1);
+}
+
+#[test]
+fn a_checks_last_failure_does_not_undo_a_resume() {
+    let check = "{name: diag, command: [dcgmi, diag], every: 1h}";
+    let mut sim = with_health(2, &format!("{{on-fault: taint, checks: [{check}]}}"));
+    sim.machine(SICK).hardware.check_output = "226\nGPU 3: Fail\n".to_owned();
+    sim.run_until(3700, |sim| treatment(sim, SICK)[1]);
+    sim.machine(SICK).hardware.check_output.clear();
+    resume(&mut sim, SICK);
+    sim.run_for(60);
+    assert_eq!(treatment(&sim, SICK), [false; 3]);
 }

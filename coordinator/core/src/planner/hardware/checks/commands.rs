@@ -4,7 +4,7 @@ use muster_proto::v1::Probe;
 use muster_proto::v1::check::Kind;
 use muster_proto::v1::probe_value::Outcome;
 
-use super::Findings;
+use super::{Findings, name_since_clearing};
 use crate::model::{FaultKind, HealthRecord, Response};
 use crate::planner::context::EnrolledNode;
 use crate::render::{probe, step};
@@ -29,10 +29,10 @@ pub(crate) enum CheckResult {
     CouldNotRun(String),
 }
 
-fn probe_name(name: &str, occasion: Occasion) -> String {
+fn probe_name(name: &str, occasion: Occasion, record: &HealthRecord) -> String {
     match occasion {
         Occasion::Once => format!("check-once:{name}"),
-        Occasion::Repeated => format!("check:{name}"),
+        Occasion::Repeated => name_since_clearing(&format!("check:{name}"), record),
     }
 }
 
@@ -65,7 +65,7 @@ pub(super) fn probes(node: EnrolledNode, record: &HealthRecord) -> Vec<Probe> {
             _ => RETRY_MS,
         };
         probe::new(
-            &probe_name(&check.name, occasion),
+            &probe_name(&check.name, occasion, record),
             Kind::Command(command),
             interval_ms,
         )
@@ -73,8 +73,13 @@ pub(super) fn probes(node: EnrolledNode, record: &HealthRecord) -> Vec<Probe> {
     due(node, record).into_iter().map(probe).collect()
 }
 
-pub(crate) fn result(node: EnrolledNode, name: &str, occasion: Occasion) -> CheckResult {
-    let Some(value) = node.probes().0.get(&probe_name(name, occasion)) else {
+pub(crate) fn result(
+    node: EnrolledNode,
+    record: &HealthRecord,
+    name: &str,
+    occasion: Occasion,
+) -> CheckResult {
+    let Some(value) = node.probes().0.get(&probe_name(name, occasion, record)) else {
         return CheckResult::Unknown;
     };
     let (code, last_lines) = value.text.split_once('\n').unwrap_or_default();
@@ -93,7 +98,7 @@ pub(crate) fn result(node: EnrolledNode, name: &str, occasion: Occasion) -> Chec
 
 pub(super) fn judge(node: EnrolledNode, record: &HealthRecord, findings: &mut Findings) {
     for (HealthCheck { name, .. }, occasion) in due(node, record) {
-        match result(node, name, occasion) {
+        match result(node, record, name, occasion) {
             CheckResult::Unknown | CheckResult::Passed => {}
             CheckResult::Failed(how) => {
                 findings.fault(FaultKind::Check, name, &format!("the check {name} {how}"));

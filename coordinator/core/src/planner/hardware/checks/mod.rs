@@ -10,10 +10,11 @@ mod pcie;
 mod samples;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use muster_proto::text::{excerpt, printable};
 use muster_proto::v1::check::Kind;
-use muster_proto::v1::{Probe, ValuesCheck};
+use muster_proto::v1::{Facts, Probe, ValuesCheck};
 use muster_proto::{Digest, capability};
 
 use crate::model::{FaultKind, HardwareFault, HealthRecord, Probes, Time};
@@ -25,12 +26,15 @@ use counters::Counters;
 const MOST_FINDINGS: usize = 16;
 const MAX_TEXT_CHARS: usize = 300;
 const MAX_DEVICE_CHARS: usize = 64;
+const SUSPICION_TIME: Duration = Duration::from_secs(3 * 60);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Findings {
     pub faults: Vec<HardwareFault>,
+    /// These are faults if they last. A sound machine has them while its driver starts.
+    pub suspicions: Vec<HardwareFault>,
     pub warnings: Vec<String>,
-    /// Some probe has not answered yet on this connection.
+    /// Some probe has not answered yet on this connection, or a suspicion is still open.
     pub is_incomplete: bool,
     /// NVIDIA's driver is loaded, and nvidia-smi has answered.
     pub has_driver: bool,
@@ -39,12 +43,28 @@ pub(super) struct Findings {
 
 impl Findings {
     pub fn fault(&mut self, kind: FaultKind, device: &str, text: &str) {
-        let fault = HardwareFault {
-            kind,
-            device: excerpt(&printable(device), MAX_DEVICE_CHARS),
-            text: excerpt(&printable(text), MAX_TEXT_CHARS),
-        };
-        add_fault(&mut self.faults, fault);
+        add_fault(&mut self.faults, new_fault(kind, device, text));
+    }
+
+    pub fn suspect(&mut self, kind: FaultKind, device: &str, text: &str) {
+        add_fault(&mut self.suspicions, new_fault(kind, device, text));
+    }
+
+    /// Makes warnings or faults of the suspicions. `since` is when the node's have begun.
+    pub fn weigh_suspicions(&mut self, since: &mut Option<Time>, now: Time) {
+        if self.suspicions.is_empty() {
+            *since = None;
+            return;
+        }
+        let are_recent = since.get_or_insert(now).is_within(SUSPICION_TIME, now);
+        self.is_incomplete |= are_recent;
+        for fault in std::mem::take(&mut self.suspicions) {
+            if are_recent {
+                self.warn(&fault.text);
+            } else {
+                add_fault(&mut self.faults, fault);
+            }
+        }
     }
 
     pub fn warn(&mut self, text: &str) {
@@ -53,6 +73,27 @@ impl Findings {
                 .push(excerpt(&printable(text), MAX_TEXT_CHARS));
         }
     }
+}
+
+fn new_fault(kind: FaultKind, device: &str, text: &str) -> HardwareFault {
+    HardwareFault {
+        kind,
+        device: excerpt(&printable(device), MAX_DEVICE_CHARS),
+        text: excerpt(&printable(text), MAX_TEXT_CHARS),
+    }
+}
+
+/// A node keeps a probe's last value until it runs again. With a new name, it runs at once, and the
+/// value that has caused a fault does not bring it back when that is cleared.
+fn name_since_clearing(probe: &str, record: &HealthRecord) -> String {
+    format!("{probe}:{}", record.clearings)
+}
+
+/// An agent of the first release holds its tasks' results back until every probe has answered, which
+/// nvidia-smi may never do. So it gets this one only where the spec asks for `health`.
+fn asks_nvidia_smi(node: EnrolledNode, facts: &Facts) -> bool {
+    nvidia_smi::is_wanted(facts)
+        && (node.pool.health.is_some() || !node.agent_lacks(capability::VALUES))
 }
 
 /// Adds a fault unless the device has one of that kind already. Returns whether it was added.
@@ -120,8 +161,11 @@ pub(super) fn probes(node: EnrolledNode, record: &HealthRecord) -> Vec<Probe> {
         let files = [links, counters].into_iter();
         probes.extend(files.filter(|it| !it.paths.is_empty()).map(Files::probe));
     }
-    if nvidia_smi::is_wanted(facts) {
-        probes.push(nvidia_smi::probe());
+    if asks_nvidia_smi(node, facts) {
+        probes.push(nvidia_smi::probe(&name_since_clearing(
+            nvidia_smi::PROBE,
+            record,
+        )));
     }
     probes.extend(commands::probes(node, record));
     for probe in &mut probes {
@@ -174,10 +218,38 @@ pub(super) fn run(
     } else if node.pool.health.is_some() {
         findings.warn("its agent is too old to watch the kernel log, the PCIe links and the ports' errors, so those are unknown");
     }
-    if nvidia_smi::is_wanted(facts) {
+    if asks_nvidia_smi(node, facts) {
+        let name = name_since_clearing(nvidia_smi::PROBE, record);
         let gpus = node.pool.expected_gpus().unwrap_or(0).min(facts.gpus);
-        nvidia_smi::judge(values.0.get(nvidia_smi::PROBE), gpus, &mut findings);
+        nvidia_smi::judge(values.0.get(&name), gpus, &mut findings);
     }
     commands::judge(node, record, &mut findings);
     findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_suspicion_is_a_warning_until_it_has_lasted_without_a_break() {
+        let mut since = None;
+        let mut at = |minutes: u64, is_suspect: bool| {
+            let mut findings = Findings::default();
+            if is_suspect {
+                findings.suspect(FaultKind::Nvlink, "0000:01:00.0", "it has no active NVLink");
+            }
+            let now = Time(60_000 * minutes);
+            findings.weigh_suspicions(&mut since, now);
+            (
+                findings.warnings.len(),
+                findings.faults.len(),
+                findings.is_incomplete,
+            )
+        };
+        assert_eq!(at(0, true), (1, 0, true));
+        assert_eq!(at(1, false), (0, 0, false));
+        assert_eq!(at(4, true), (1, 0, true));
+        assert_eq!(at(8, true), (0, 1, false));
+    }
 }

@@ -65,13 +65,13 @@ pub(super) fn is_wanted(facts: &Facts) -> bool {
 }
 
 /// No field changes on a sound machine, so this causes no reports.
-pub(super) fn probe() -> Probe {
+pub(super) fn probe(name: &str) -> Probe {
     let script = include_str!("../../../../scripts/nvidia-smi.sh");
     let mut words = vec!["sh", "-c", script, PROBE, INDEX, MIG, RECOVERY, ECC_ERRORS];
     words.extend([FABRIC_STATE, FABRIC_STATUS, CLUSTER, CLIQUE]);
     words.extend(FLAGS.iter().chain(&SLOWDOWNS).map(|(field, _)| field));
     let command = step::argv(&words, TIMEOUT_SECONDS);
-    probe::new(PROBE, Kind::Command(command), INTERVAL_MS)
+    probe::new(name, Kind::Command(command), INTERVAL_MS)
 }
 
 /// `gpus` is how many the driver must have found.
@@ -204,8 +204,10 @@ fn judge_nvlinks(output: &str, rows: &[Row], gpus: u32, findings: &mut Findings)
         let Some(row) = rows.iter().find(|row| row.get(INDEX) == Some(&index)) else {
             continue;
         };
-        let is_on_board =
-            gpus >= GPUS_OF_A_BOARD && (heading.contains("SXM") || heading.contains("HBM"));
+        // From the H200 on, the names do not tell, but only a GPU on a board has a fabric.
+        let has_fabric = row.get(FABRIC_STATE) == Some(&"Completed");
+        let is_on_board = gpus >= GPUS_OF_A_BOARD
+            && (has_fabric || heading.contains("SXM") || heading.contains("HBM"));
         let is_short = if active == 0 {
             is_on_board
         } else {
@@ -219,7 +221,7 @@ fn judge_nvlinks(output: &str, rows: &[Row], gpus: u32, findings: &mut Findings)
                     "the GPU at {address} has {active} active NVLinks, where others have {most}"
                 ),
             };
-            findings.fault(FaultKind::Nvlink, &address, &text);
+            findings.suspect(FaultKind::Nvlink, &address, &text);
         }
     }
 }
@@ -307,11 +309,7 @@ mod tests {
                 "{ADDRESS}, {INDEX}, {MIG}\n0000:01:00.0, 0, Disabled\n0000:02:00.0, 1, {mig}\n\
                  GPU 0: {name}\n\t Link 0: 25 GB/s\n\t Link 1: 25 GB/s\nGPU 1: {name}\n{second_gpu}\nexit 0\n"
             );
-            let faults = found(&output, gpus).faults;
-            faults
-                .iter()
-                .filter(|it| it.kind == FaultKind::Nvlink)
-                .count()
+            found(&output, gpus).suspicions.len()
         };
         let none = "NVML: Unable to retrieve NVLink information as all links are inactive";
         assert_eq!(
@@ -327,6 +325,10 @@ mod tests {
         assert_eq!(faults("A100-SXM4", "Disabled", none, 8), 1);
         assert_eq!(faults("A100-SXM4", "Disabled", none, 2), 0);
         assert_eq!(faults("A100-SXM4", "Enabled", none, 8), 0);
+        let h200 = format!(
+            "{ADDRESS}, {INDEX}, {FABRIC_STATE}\n0000:01:00.0, 0, Completed\nGPU 0: NVIDIA H200\n{none}\nexit 0\n"
+        );
+        assert_eq!(found(&h200, 8).suspicions.len(), 1);
     }
 
     #[test]

@@ -3,11 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_proto::v1::RdmaPort;
+
 use super::pcie::{self, DeviceKind, Devices};
 use super::{Findings, Numbers, counters, kernel_log, nvidia_smi};
 use crate::model::Throughput;
 use crate::planner::hardware::topology::groups::{Map, name_groups};
-use crate::render::fabric::perftest;
+use crate::render::fabric::{self, perftest};
+use crate::spec::Infiniband;
 
 fn sample(file: &str) -> String {
     let folder = std::env::var("MUSTER_GPU_SAMPLES").unwrap();
@@ -20,7 +23,7 @@ fn verdict(judge: impl FnOnce(&mut Findings)) -> Vec<String> {
     judge(&mut findings);
     assert_eq!(findings.warnings, [""; 0]);
     assert_eq!(findings.nvlink_domain, None);
-    let faults = findings.faults.iter();
+    let faults = findings.faults.iter().chain(&findings.suspicions);
     faults
         .map(|it| format!("{} {}", it.kind, it.device))
         .collect()
@@ -250,4 +253,36 @@ fn the_dgx_hosts_of_a_real_fabric_fall_into_their_eight_groups() {
 
     let lone = Map::parse(&sample("topology/ibnetdiscover-bad.out"));
     assert!(lone.leaves_of(["b8e92403009ca838"].into_iter()).is_empty());
+}
+
+#[test]
+#[ignore = "needs MUSTER_GPU_SAMPLES"]
+fn a_dgx_a100_whose_ports_run_at_half_their_rate_falls_short() {
+    let choose = |file: &str| {
+        let sysfs: BTreeMap<String, String> = serde_json::from_str(&sample(file)).unwrap();
+        let port = |(path, rate): (&String, &String)| {
+            let device = path.strip_suffix("/ports/1/rate")?;
+            let value = |name| sysfs[&format!("{device}/ports/1/{name}")].trim();
+            Some(RdmaPort {
+                device: device.rsplit('/').next()?.to_owned(),
+                port: 1,
+                link_layer: value("link_layer").to_owned(),
+                state: value("state")[3..].to_owned(),
+                rate_mbps: rate.split(' ').next()?.parse::<u32>().ok()? * 1000,
+                ..RdmaPort::default()
+            })
+        };
+        let wanted = Infiniband {
+            ports: Some(8),
+            rate: Some(200),
+            ..Infiniband::default()
+        };
+        fabric::choose(&wanted, &Vec::from_iter(sysfs.iter().filter_map(port))).map(drop)
+    };
+    assert_eq!(choose("pci/sysfs-a100-good.json"), Ok(()));
+    let lack = choose("pci/sysfs-a100-ib-bad-rate.json").unwrap_err();
+    assert!(
+        lack.contains("0 of 8 ports") && lack.contains("runs at 100 Gb/s, not 200"),
+        "{lack}"
+    );
 }
