@@ -9,6 +9,7 @@ const PRINTED: &str = "
     SpecList SpecEntry
     Explanation LogLine ServiceLog Event
     OverviewResponse Balancer Backend NodeFabric FabricPort Timeline Span TimeSpent
+    AgentUpgradeStatus KeptAgent
     HardwareFault FabricReport NodeFabricResult PortResult
     Facts InterfaceAddress Gpu RdmaPort RdmaDetails RoceAddress OperatingSystem Instance";
 

@@ -73,6 +73,12 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    // `muster agent upgrade` looks for this in the program's file, so the linker must keep it.
+    std::hint::black_box(concat!(
+        "@(#)muster-agent ",
+        env!("CARGO_PKG_VERSION"),
+        "\0"
+    ));
     let cli = Cli::parse();
     let format = match cli.log_format {
         LogFormat::Text => log::Format::Text,

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is the failure")]
 
 mod admission;
+mod agent_upgrade;
 mod artifacts;
 mod backups;
 mod bundle;

@@ -391,6 +391,10 @@ fn a_standby_copies_the_release_files_and_serves_them_after_a_takeover() {
     ])
     .ok();
     second.says(&format!("copied {name}"));
+    let agent = muster_tests::programs::path("muster-agent");
+    muster_tests::release::agent_folder(&site.path("dist"), &agent);
+    site.muster(&["agent", "upgrade", "dist", "--no-wait"]).ok();
+    second.says("copied muster-agent for");
     drop(first);
     let _agent = site.agent("n1", "all", 1);
     site.wait();

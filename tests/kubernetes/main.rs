@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is the failure")]
 
 mod addons;
+mod agent_upgrade;
 mod airgap;
 mod alpine;
 mod balancing;

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use muster_tests::lab::{COORDINATOR_NAME, LIMIT, Lab, Machine};
 use muster_tests::programs::{self, Ran};
-use muster_tests::release::Release;
+use muster_tests::release::{self, Release};
 use muster_tests::web::Web;
 use muster_tests::{example, until};
 use serde_json::{Value, json};
@@ -16,7 +16,7 @@ const PROGRAMS: [&str; 2] = ["muster", "muster-agent"];
 const FIRST_MACHINES: [Machine; 3] = [LB, HEADS[0], WORKERS[0]];
 
 /// Puts the released programs into the image and the operator's folder, and this build's into `/opt/new`.
-fn bake_both_releases(lab: &Lab) {
+pub fn bake_both_releases(lab: &Lab) {
     let folder = PathBuf::from(std::env::var_os("MUSTER_RELEASED_DIR").expect(
         "MUSTER_RELEASED_DIR must name a folder with the last release's muster and muster-agent, plain or as .xz",
     ));
@@ -42,7 +42,7 @@ fn bake_both_releases(lab: &Lab) {
     }
 }
 
-fn released_muster(lab: &Lab, args: &[&str]) -> String {
+pub fn released_muster(lab: &Lab, args: &[&str]) -> String {
     Ran::of(
         lab.operator(&lab.file("lab/baked/usr/local/bin/muster"))
             .args(args),
@@ -52,7 +52,7 @@ fn released_muster(lab: &Lab, args: &[&str]) -> String {
 
 /// Changes if anything on the machine is restarted or reloaded, a hook runs again, or a file that
 /// muster rendered is written.
-fn signs_of_life(lab: &Lab, machine: Machine) -> String {
+pub fn signs_of_life(lab: &Lab, machine: Machine) -> String {
     let survey = r#"
         pgrep -x 'kubelet|containerd|etcd|kube-apiserver|haproxy'
         cat /var/log/hooks
@@ -61,7 +61,7 @@ fn signs_of_life(lab: &Lab, machine: Machine) -> String {
     lab.on(machine, survey).ok()
 }
 
-fn upgrade(lab: &Lab, machine: Machine, program: &str, service: &str) {
+pub fn upgrade(lab: &Lab, machine: Machine, program: &str, service: &str) {
     let replace =
         format!("install /opt/new/{program} /usr/local/bin && systemctl restart {service}");
     lab.on(machine, &replace).ok();
@@ -119,13 +119,14 @@ fn is_taken_over_undisturbed(lab: &Lab, mut spec: Value) {
 
     let machines = [&FIRST_MACHINES[..], &[WORKERS[1]]].concat();
     let late = signs_of_life(lab, WORKERS[1]);
-    for machine in &machines {
-        upgrade(lab, *machine, "muster-agent", "muster-agent");
-        until(LIMIT, || {
-            lab.on(*machine, "muster-agent status | grep 'the plan is applied'")
-                .result()
-        });
-    }
+    upgrade(lab, LB, "muster-agent", "muster-agent");
+    until(LIMIT, || {
+        lab.on(LB, "muster-agent status | grep 'the plan is applied'")
+            .result()
+    });
+    release::agent_folder(&lab.file("dist"), &programs::path("muster-agent"));
+    let upgraded = lab.muster(&["agent", "upgrade", "dist"]).ok();
+    assert!(upgraded.contains("on 4 of 4 nodes"), "{upgraded}");
     expect_calm(lab, &spec, &machines);
     assert_eq!(signs(), before);
     assert_eq!(signs_of_life(lab, WORKERS[1]), late);

@@ -109,3 +109,15 @@ impl Release {
         !self.official
     }
 }
+
+/// Makes a folder with this program as `muster-agent`, and with its checksum, as `make dist` does.
+pub fn agent_folder(folder: &std::path::Path, program: &std::path::Path) {
+    std::fs::create_dir_all(folder).unwrap();
+    std::fs::copy(program, folder.join("muster-agent")).unwrap();
+    let digest = muster_proto::Digest::of(std::fs::read(program).unwrap());
+    std::fs::write(
+        folder.join("SHA256SUMS"),
+        format!("{digest}  muster-agent\n"),
+    )
+    .unwrap();
+}

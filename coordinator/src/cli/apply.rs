@@ -239,7 +239,15 @@ async fn push_release_files(
 ) -> anyhow::Result<()> {
     let folder = inputs::folder_of(&source.spec)
         .join(checked.spec.artifacts.folder.as_deref().unwrap_or_default());
-    push::push(client, &folder, &checked.inputs.artifacts, limit, progress).await?;
+    push::push(
+        client,
+        &folder,
+        &checked.inputs.artifacts,
+        push::AFTER_APPLY,
+        limit,
+        progress,
+    )
+    .await?;
     progress.clear();
     Ok(())
 }

@@ -9,6 +9,7 @@ use muster_core::spec::{Override, Url};
 use muster_proto::v1::Machine;
 use muster_proto::{CoordinatorAddress, Digest, NodeName, OperatorName, PoolName};
 
+use super::agent::AgentCommand;
 use super::fabric::FabricCommand;
 use super::kubeconfig::KubeconfigArgs;
 use super::operating::{OperatingCommand, RolloutCommand};
@@ -173,6 +174,9 @@ pub enum Command {
     /// Follow or cancel the rollout
     #[command(subcommand)]
     Rollout(RolloutCommand),
+    /// Upgrade the nodes' agents
+    #[command(subcommand)]
+    Agent(AgentCommand),
     /// Test RDMA ports against each other, and show the results
     #[command(subcommand)]
     Fabric(FabricCommand),

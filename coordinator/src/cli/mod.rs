@@ -8,6 +8,7 @@ macro_rules! tell {
     }};
 }
 
+mod agent;
 mod apply;
 mod args;
 mod backups;
@@ -139,6 +140,7 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
         Command::Node(NodeCommand::Operating(command)) => {
             block_on(operating::operate(&global, command))
         }
+        Command::Agent(command) => block_on(agent::agent(&global, command)),
         Command::Fabric(command) => block_on(fabric::fabric(&global, command)),
         Command::Rollout(command) => block_on(operating::rollout(&global, command)),
         Command::Cluster(ClusterCommand::Restore(args)) => {

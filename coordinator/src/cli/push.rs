@@ -18,11 +18,23 @@ use crate::file_chunks::FileChunks;
 const PROGRESS_PAUSE: Duration = Duration::from_secs(2);
 const BUSY: &str = "the coordinator is checking its release files, or taking another operator's";
 
+/// The words in which an error says how things stand, and how to go on.
+pub struct Situation {
+    pub so_far: &'static str,
+    pub remedy: &'static str,
+}
+
+pub const AFTER_APPLY: Situation = Situation {
+    so_far: "the spec is applied",
+    remedy: "apply it again",
+};
+
 /// `patience` is for a coordinator that is away or busy; a transfer may take as long as it needs.
 pub async fn push(
     client: &Client,
     folder: &Path,
     files: &BTreeMap<String, Digest>,
+    Situation { so_far, remedy }: Situation,
     patience: Duration,
     progress: &mut Progress,
 ) -> anyhow::Result<()> {
@@ -45,7 +57,7 @@ pub async fn push(
         };
         let offered = announcing_delay(offered, || progress.say(format!("waiting: {BUSY}")));
         let Ok(answer) = tokio::time::timeout(patience, offered).await else {
-            bail!("the spec is applied, but {BUSY}; apply it again to push any that are missing");
+            bail!("{so_far}, but {BUSY}; {remedy} to push any that are missing");
         };
         let error = match answer {
             Ok(missing) => {
@@ -62,7 +74,7 @@ pub async fn push(
                 let path = folder.join(name);
                 let what = || {
                     format!(
-                        "the spec is applied, and its nodes wait for {}, which cannot be pushed",
+                        "{so_far}, and the nodes need {}, which cannot be pushed",
                         path.display()
                     )
                 };
@@ -80,9 +92,7 @@ pub async fn push(
             Err(error) => error,
         };
         if advanced_at.elapsed() > patience {
-            bail!(
-                "the spec is applied, and its release files are not all pushed: {error}; apply it again to go on"
-            );
+            bail!("{so_far}, and the release files are not all pushed: {error}; {remedy} to go on");
         }
         progress.wait_if_transient(error).await?;
     }

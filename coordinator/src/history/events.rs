@@ -56,6 +56,10 @@ pub enum Kind {
     Fabric,
     /// An operator has asked for a fabric test, or has cancelled one.
     FabricCommand,
+    /// A node's agent has been upgraded, or has failed to be.
+    Agent,
+    /// An operator has chosen the fleet's agent, or has cancelled that.
+    AgentCommand,
     Done,
     Fail,
     Disconnect,
@@ -105,6 +109,8 @@ impl Kind {
             Self::Hardware => ("hardware", Class::Node),
             Self::Fabric => ("fabric", Class::Node),
             Self::FabricCommand => ("fabric", Class::Operator),
+            Self::Agent => ("agent", Class::Node),
+            Self::AgentCommand => ("agent", Class::Operator),
             Self::Done => ("done", Class::Node),
             Self::Fail => ("fail", Class::Node),
             Self::Disconnect => ("disconnect", Class::Node),
@@ -223,6 +229,14 @@ pub fn describe(notice: &Notice) -> (Kind, Option<&NodeName>, String) {
         Notice::FabricTested(node, result) => {
             let text = format!("its fabric test has ended: {result}");
             (Kind::Fabric, Some(node), text)
+        }
+        Notice::AgentUpgraded(node, version) => {
+            let text = format!("its agent has been upgraded to {version}");
+            (Kind::Agent, Some(node), text)
+        }
+        Notice::AgentUpgradeFailed(node, why) => {
+            let text = format!("its upgrade has failed: {why}");
+            (Kind::Agent, Some(node), text)
         }
         Notice::Uncordoned(node) => (Kind::Uncordon, Some(node), "it takes pods again".to_owned()),
         Notice::Reconnected(node) => {

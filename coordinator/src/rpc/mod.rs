@@ -2,6 +2,7 @@
 
 mod access;
 mod agent;
+mod agent_release;
 mod anonymous;
 mod backups;
 mod bundle;

@@ -354,6 +354,28 @@ impl Operator for OperatorService {
         self.act(&access, Kind::FabricCommand, None, cancel).await
     }
 
+    async fn upgrade_agents(&self, request: Request<v1::UpgradeAgentsRequest>) -> Answer<Outcome> {
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        let release = super::agent_release::parse(&self.artifacts, &request).await?;
+        let skipped = request
+            .skipped
+            .iter()
+            .map(|name| name.parse().map_err(invalid));
+        let skipped = skipped.collect::<Result<_, _>>()?;
+        let upgrade =
+            move |planner: &mut Planner, now| planner.upgrade_agents(release, skipped, now);
+        self.act(&access, Kind::AgentCommand, None, upgrade).await
+    }
+
+    async fn cancel_agent_upgrade(
+        &self,
+        request: Request<v1::CancelAgentUpgradeRequest>,
+    ) -> Answer<Outcome> {
+        let (access, _) = self.authorise(Role::Admin, request)?;
+        let cancel = |planner: &mut Planner, now| Ok(planner.cancel_agent_upgrade(now));
+        self.act(&access, Kind::AgentCommand, None, cancel).await
+    }
+
     async fn report_fabric(
         &self,
         request: Request<v1::FabricReportRequest>,

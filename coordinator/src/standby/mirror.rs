@@ -1,6 +1,6 @@
 //! Copies the spec's release files from the active coordinator. They are too large for the database.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ pub async fn keep_in_sync(
 ) {
     let mut mirror = Mirror {
         artifacts,
-        copied_spec: None,
+        copied: None,
         logged_error: None,
     };
     while inactive
@@ -35,8 +35,8 @@ pub async fn keep_in_sync(
     {
         // Errors of the database are not logged here, since the election logs them.
         if let Ok(session) = database.connect().await {
-            while let Ok(spec) = session.spec_mark().await {
-                mirror.update(&session, spec).await;
+            while let Ok(wanted) = Wanted::read(&session).await {
+                mirror.update(&session, wanted).await;
                 tokio::time::sleep(PAUSE).await;
             }
         }
@@ -44,22 +44,42 @@ pub async fn keep_in_sync(
     }
 }
 
+/// What decides which files a coordinator needs.
+#[derive(PartialEq)]
+struct Wanted {
+    spec_mark: Option<Vec<u8>>,
+    /// The fleet's agents, by names for people.
+    agents: BTreeMap<String, Digest>,
+}
+
+impl Wanted {
+    async fn read(session: &Session) -> anyhow::Result<Self> {
+        let fleet_agent = session.cluster().await?.agent;
+        let programs = fleet_agent.into_iter().flat_map(|it| it.release.programs);
+        let named = |(architecture, digest)| (format!("muster-agent for {architecture}"), digest);
+        Ok(Self {
+            spec_mark: session.spec_mark().await?,
+            agents: programs.map(named).collect(),
+        })
+    }
+}
+
 struct Mirror<'a> {
     artifacts: &'a Artifacts,
-    /// The mark of the last spec whose files are all here.
-    copied_spec: Option<Vec<u8>>,
+    /// All files of this are here.
+    copied: Option<Wanted>,
     /// Kept so that an error which repeats is logged only once.
     logged_error: Option<String>,
 }
 
 impl Mirror<'_> {
-    async fn update(&mut self, session: &Session, spec: Option<Vec<u8>>) {
-        if spec == self.copied_spec {
+    async fn update(&mut self, session: &Session, wanted: Wanted) {
+        if self.copied.as_ref() == Some(&wanted) {
             return;
         }
-        match copy_all(session, self.artifacts).await {
+        match copy_all(session, self.artifacts, &wanted).await {
             Ok(()) => {
-                self.copied_spec = spec;
+                self.copied = Some(wanted);
                 self.logged_error = None;
             }
             Err(error) => {
@@ -73,17 +93,15 @@ impl Mirror<'_> {
     }
 }
 
-async fn copy_all(session: &Session, artifacts: &Artifacts) -> anyhow::Result<()> {
+async fn copy_all(session: &Session, artifacts: &Artifacts, wanted: &Wanted) -> anyhow::Result<()> {
     let (trust, stored) = session.spec_and_secrets().await?;
     let Some((secrets, applied)) = trust.secrets.zip(stored.applied) else {
         return Ok(());
     };
-    artifacts
-        .keep_only(&BTreeSet::from_iter(
-            applied.inputs.artifacts.values().copied(),
-        ))
-        .await?;
-    for (name, digest) in &applied.inputs.artifacts {
+    let files = Vec::from_iter(applied.inputs.artifacts.iter().chain(&wanted.agents));
+    let digests = BTreeSet::from_iter(files.iter().map(|(_, digest)| **digest));
+    artifacts.keep_only(&digests).await?;
+    for (name, digest) in files {
         if artifacts.missing(*digest).await.is_some() {
             let addresses = &applied.spec.coordinators;
             ensure!(

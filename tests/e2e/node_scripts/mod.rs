@@ -1,6 +1,7 @@
 //! The scripts that run on nodes. Each is run in a temporary folder that stands for the machine,
 //! where every program that could change a real one is missing or a stand-in.
 
+mod agent_launcher;
 mod balancers;
 mod certificates;
 mod checks;
@@ -26,11 +27,18 @@ const FAILS: &str = "#!/bin/sh\nexit 1\n";
 const RECORDS: &str = "#!/bin/sh\necho \"${0##*/} $*\" >>calls\n";
 
 /// The only real programs that a script finds.
-const TOOLS: &str = "awk base64 basename cat chmod cp date grep head ln ls mkdir mktemp mv readlink rm \
+const TOOLS: &str = "awk base64 basename cat chmod cp cut date grep head ln ls mkdir mktemp mv readlink rm \
                      sed seq sha256sum sort tail tee touch tr uname wc xargs";
 /// Paths under these are moved into the temporary folder.
-const SYSTEM_FOLDERS: [&str; 7] = [
-    "/etc/", "/lib/", "/proc/", "/run/", "/sys/", "/usr/", "/var/",
+const SYSTEM_FOLDERS: [&str; 8] = [
+    "/etc/",
+    "/lib/",
+    "/opt/muster-agent",
+    "/proc/",
+    "/run/",
+    "/sys/",
+    "/usr/",
+    "/var/",
 ];
 /// Runs before each script. `kill` is built into the shell, so no stand-in on the PATH would hide it.
 const PRELUDE: &str = "kill() { stand-in-kill \"$@\"; }; sleep() { :; }; sync() { :; }\n";

@@ -225,6 +225,7 @@ impl World {
         }
         self.distro
             .run_in_background(self, index, Tick { count: 0, now, rng });
+        self.machines[index].run_launcher();
         self.tend_certificates(index);
         self.run_keepalived(index);
         self.apply_plan(index, now, rng);
@@ -416,6 +417,15 @@ impl World {
             Work::Run(Command::SendOverRdma { .. }) if tick.count < TEST_TICKS => {
                 return StepState::Busy;
             }
+            Work::Run(Command::InstallAgent(program, upgrade)) => {
+                machine.launcher.install(*program, *upgrade);
+            }
+            Work::Run(Command::ConfirmAgent { after_seconds }) => {
+                if tick.count * TICK_MS < after_seconds * 1000 {
+                    return StepState::Busy;
+                }
+                machine.launcher.confirm();
+            }
             Work::Run(Command::Inert | Command::SendOverRdma { .. })
             | Work::Read(_)
             | Work::Nothing => {}
@@ -535,6 +545,7 @@ impl World {
             Query::KernelLog => Some(machine.read_kernel_log()),
             Query::Run(Command::HealthCheck) => Some(machine.hardware.check_output.clone()),
             Query::Run(Command::DiscoverFabric) => Some(machine.hardware.fabric_map.clone()),
+            Query::Run(Command::DescribeAgent) => Some(machine.launcher.describe()),
             Query::Run(Command::Diagnose) => Some(machine.faults.clone()),
             Query::Run(Command::TellTime) => {
                 Some((self.issuer.now.0 / 1000 + machine.clock_offset).to_string())

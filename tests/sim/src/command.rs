@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use muster_proto::NodeName;
+use muster_proto::{Digest, NodeName};
 
 /// The flags that take the next word as their value.
 const FLAGS_WITH_VALUE: [&str; 4] = ["--config", "--kubeconfig", "--filename", "-o"];
@@ -27,6 +27,12 @@ pub enum Command {
     },
     HealthCheck,
     DiscoverFabric,
+    DescribeAgent,
+    /// This has the upgrade's id too.
+    InstallAgent(Digest, u64),
+    ConfirmAgent {
+        after_seconds: u32,
+    },
     /// It succeeds, and changes nothing that is modelled.
     Inert,
 }
@@ -238,6 +244,14 @@ impl Command {
             }
             ("health-check", _) => return Self::HealthCheck,
             ("ibnetdiscover", _) => return Self::DiscoverFabric,
+            ("agent-program", _) => return Self::DescribeAgent,
+            ("agent-install", [program, _version, upgrade]) => {
+                return Self::InstallAgent(program.parse().unwrap(), upgrade.parse().unwrap());
+            }
+            ("agent-confirm", [_program, seconds]) => {
+                let after_seconds = seconds.parse().unwrap();
+                return Self::ConfirmAgent { after_seconds };
+            }
             ("diagnose", _) => return Self::Diagnose,
             ("keepalived-stopped", _) => return Self::SayIfKeepalivedIsStopped,
             ("endpoint", [_endpoint, _own_api, own_balancer @ ..]) => Script::PointKubeconfigs {

@@ -23,6 +23,7 @@ pub mod history;
 mod invariants;
 mod kubeadm;
 mod kubernetes;
+mod launcher;
 mod machine;
 mod operator;
 mod rancher;

@@ -13,6 +13,7 @@ use crate::certificates::Certificates;
 use crate::distro::Layout;
 use crate::hardware::Hardware;
 use crate::kubeadm::KubeletService;
+use crate::launcher::Launcher;
 use crate::rancher::Service;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,6 +101,7 @@ pub struct Machine {
     /// The tasks that may run only once, with their result if they ended.
     pub(crate) started: BTreeMap<String, Option<Progress>>,
     pub agent: Agent,
+    pub launcher: Launcher,
 }
 
 impl Machine {
@@ -156,11 +158,13 @@ impl Machine {
             journal: BTreeMap::new(),
             started: BTreeMap::new(),
             agent: Agent::default(),
+            launcher: Launcher::default(),
         }
     }
 
     pub fn crash_agent(&mut self) {
         self.agent = Agent::default();
+        self.launcher.launch();
         self.restarting = false;
         self.restarts_api = false;
     }

@@ -358,7 +358,7 @@ impl Sim {
         let wire = self.wires.get_mut(&machine.enrolled_as);
         match wire.filter(|wire| wire.key == machine.key && !wire.orphaned) {
             Some(wire) if !machine.on || !machine.agent.connected => wire.orphaned = true,
-            _ if !machine.on || machine.cut_off => {}
+            _ if !machine.on || machine.cut_off || machine.launcher.is_mute() => {}
             Some(wire) => {
                 wire.last_heard = self.now;
                 self.send_reports(index);
@@ -429,7 +429,7 @@ impl Sim {
         let machine = &mut self.world.machines[index];
         let capabilities = capability::SUPPORTED
             .iter()
-            .filter(|name| Some(**name) != machine.lacks)
+            .filter(|name| Some(**name) != machine.agent_lacks())
             .map(ToString::to_string)
             .collect();
         let hello = Hello {
@@ -450,7 +450,7 @@ impl Sim {
                     last_sent: None,
                     last_heard: self.now,
                     last_assignment: None,
-                    is_old: machine.lacks.is_some(),
+                    is_old: machine.agent_lacks().is_some(),
                     orphaned: false,
                 };
                 self.wires.insert(name, wire);

@@ -105,6 +105,7 @@ impl Work {
                 to: rename.to,
             },
             Action::Read(read) => Self::Read(read.path),
+            Action::Fetch(fetch) if fetch.path.ends_with("/muster-agent") => Self::Nothing,
             Action::Fetch(fetch) if fetch.url.is_empty() => Self::Download {
                 digest: fetch.sha256.parse().unwrap(),
                 path: fetch.path,

@@ -129,6 +129,7 @@ impl Reason {
             OtherInMaintenance(_) => Cause::Rollout,
             NameInOtherPool(_) | NameInUse(_) | NameOfSilent { .. } | NoFqdn => Cause::Name,
             Offline(_) | LongOffline(_) | NotBackYet => Cause::Offline,
+            AgentUpgrading | AwaitsAgentUpgrade => Cause::Working,
             AgentTooOld(_) => Cause::AgentVersion,
             NoAddressInRange(_) | NoAddress | NoAddressOf(_) | EndpointMoved(_) | IsEndpoint => {
                 Cause::Address

@@ -5,6 +5,7 @@ mod certificate;
 mod diagnosis;
 mod epoch;
 mod fabric;
+mod fleet_agent;
 mod hardware;
 mod inputs;
 mod intent;
@@ -31,6 +32,7 @@ pub(crate) use epoch::DiskEpoch;
 pub use epoch::Epoch;
 pub(crate) use fabric::Throughput;
 pub use fabric::{FabricRecord, Measurement, PortResult, PortVerdict, TestRequest, Untested};
+pub use fleet_agent::{AgentRelease, FleetAgent, NodeUpgrade, UpgradeFailure, UpgradeGroup};
 pub(crate) use hardware::describe_faults;
 pub use hardware::{
     FaultKind, FaultStanding, HardwareCondition, HardwareFault, HealthRecord, Location,

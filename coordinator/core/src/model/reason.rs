@@ -75,8 +75,16 @@ pub enum Reason {
         "its agent is not connected yet; the coordinator has only just started, and agents return within 15 s"
     )]
     NotBackYet,
-    #[error("its agent is too old for {0}; put a newer muster-agent in the image")]
+    #[error(
+        "its agent is too old for {0}; run `muster agent upgrade`, or put a newer muster-agent in the image"
+    )]
     AgentTooOld(&'static str),
+    #[error("its agent is being upgraded")]
+    AgentUpgrading,
+    #[error(
+        "its agent is upgraded before anything else; `muster agent status` shows how far that is"
+    )]
+    AwaitsAgentUpgrade,
     #[error(
         "it has no address in `network.node-cidrs` (it has {0}); it goes on when that interface is up"
     )]

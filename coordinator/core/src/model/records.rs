@@ -7,9 +7,9 @@ use muster_proto::{Digest, Host, NodeName, PoolName};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ClusterCa, Credential, Epoch, FabricRecord, HealthRecord, Inputs, Intent, Location, Marks,
-    Provenance, RenewalRecord, Request, Restoration, Revision, RolloutStep, Running, SpecHistory,
-    Stamp, Time,
+    ClusterCa, Credential, Epoch, FabricRecord, FleetAgent, HealthRecord, Inputs, Intent, Location,
+    Marks, Provenance, RenewalRecord, Request, Restoration, Revision, RolloutStep, Running,
+    SpecHistory, Stamp, Time,
 };
 use crate::spec::{Spec, is_default};
 
@@ -165,6 +165,9 @@ pub struct ClusterRecord {
     /// The spec was applied for a restore, so blank servers must not found a new cluster.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub awaits_restore: bool,
+    /// What `agent upgrade` has last asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<FleetAgent>,
     #[serde(flatten)]
     pub later_fields: LaterFields,
 }

@@ -9,8 +9,9 @@ use super::records::node_record;
 use super::{Context, Declined, Notice, Planner, notices, snapshots};
 use crate::model::{
     Adoption, Change, Cleanup, ClusterCa, ClusterHook, Credential, Epoch, FabricRecord, Failure,
-    HealthRecord, Location, Marks, NodeRecord, PastRenewal, PendingRemoval, Reason, Request,
-    Restoration, RestorationStage, Revocation, RevokedKey, RolloutStage, RolloutStep, Seen, Time,
+    FleetAgent, HealthRecord, Location, Marks, NodeRecord, PastRenewal, PendingRemoval, Reason,
+    Request, Restoration, RestorationStage, Revocation, RevokedKey, RolloutStage, RolloutStep,
+    Seen, Time,
 };
 
 pub(crate) enum Action {
@@ -99,6 +100,9 @@ pub(crate) enum Action {
     SetLocation(NodeName, Location),
     SetFabric(NodeName, Box<FabricRecord>),
     AbortFabricTests,
+
+    // Upgrades of the agents.
+    SetFleetAgent(Option<Box<FleetAgent>>),
 
     // Restores and recoveries.
     /// Makes this epoch of the cluster with this CA the one that counts. It has a restoration
@@ -270,6 +274,8 @@ impl Planner {
                 cx.fleet.invalidate(name);
                 cx.fleet.wake_blocked();
             }
+
+            Action::SetFleetAgent(fleet_agent) => self.set_fleet_agent(fleet_agent.map(|it| *it)),
 
             Action::UpdateSnapshots(update) => cx.snapshots.update(update),
             Action::AnswerSnapshot(name, answer) => self.decision.snapshots.push((name, answer)),

@@ -17,7 +17,8 @@ use super::operations::removal::{self, Confirmation};
 use super::operations::steps::Drain;
 use super::operations::unreachable::{self, Certainty};
 use super::operations::{renewal, requests};
-use super::{Declined, Planner, Random, Selection, fabric_tests};
+use super::{Declined, Planner, Random, Selection, agent_upgrade, fabric_tests};
+use crate::model::AgentRelease;
 use crate::model::{Request, Revision, Revocation, SigningRequest, TestRequest, Time};
 
 /// What a command does, and what the operator is told.
@@ -169,6 +170,21 @@ impl Planner {
     pub fn cancel_fabric_tests(&mut self, now: Time) -> String {
         let answer = fabric_tests::commands::cancel(&self.context);
         self.carry_out(answer, now)
+    }
+
+    /// Makes this the agent of every node but the skipped ones, now and later.
+    pub fn upgrade_agents(
+        &mut self,
+        release: AgentRelease,
+        skipped: BTreeSet<NodeName>,
+        now: Time,
+    ) -> Result<String, Declined> {
+        let answer = agent_upgrade::commands::upgrade(&self.context, release, skipped, now)?;
+        Ok(self.carry_out(answer, now))
+    }
+
+    pub fn cancel_agent_upgrade(&mut self, now: Time) -> String {
+        self.carry_out(agent_upgrade::commands::cancel(), now)
     }
 
     pub fn cancel_rollout(&mut self, now: Time) -> String {

@@ -7,6 +7,7 @@ use muster_proto::{Digest, NodeName};
 
 use super::addons::Addons;
 use super::admission::Admissions;
+use super::agent_upgrade::AgentUpgrade;
 use super::config::Config;
 use super::diagnosis::Examinations;
 use super::fabric_tests::FabricTests;
@@ -55,6 +56,7 @@ pub(crate) struct Context {
     pub examinations: Examinations,
     pub hardware: Hardware,
     pub fabric_tests: FabricTests,
+    pub agent_upgrade: AgentUpgrade,
     /// When this planner was made.
     pub started: Time,
 }

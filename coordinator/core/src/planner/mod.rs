@@ -7,6 +7,7 @@
 mod actions;
 pub(crate) mod addons;
 pub(crate) mod admission;
+pub(crate) mod agent_upgrade;
 pub(crate) mod apply;
 pub(crate) mod assignment;
 mod balancer;
@@ -125,6 +126,10 @@ pub enum Notice {
     RepairGivenUp(NodeName),
     /// A test of the node's ports has ended, with this result.
     FabricTested(NodeName, String),
+    /// The node runs the agent of this version for good.
+    AgentUpgraded(NodeName, String),
+    /// The node does not run the new agent, for this reason.
+    AgentUpgradeFailed(NodeName, String),
 }
 
 /// What the coordinator must do next. Nothing in it may be sent before `changes` are durable.
@@ -187,6 +192,7 @@ impl Planner {
             self.handle_time_outs(now);
             self.tend_fabric_tests(now, random);
             self.tend_hardware(now, random);
+            self.tend_agent_upgrade(now);
         }
         self.run(membership::cleanups::drop_overtaken, now);
 
@@ -247,7 +253,10 @@ impl Planner {
 
     /// The release files that nodes may ask the coordinator for.
     pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
-        self.context.config.inputs().artifacts.values().copied()
+        let of_spec = self.context.config.inputs().artifacts.values();
+        let fleet_agent = self.context.agent_upgrade.fleet_agent.iter();
+        let agents = fleet_agent.flat_map(|it| it.release.programs.values());
+        of_spec.chain(agents).copied()
     }
 
     /// The spec's secrets and the join passwords. An agent can mask one only after a plan has held

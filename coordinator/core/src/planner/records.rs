@@ -4,6 +4,7 @@ use muster_proto::NodeName;
 
 use super::addons::Addons;
 use super::admission::Admissions;
+use super::agent_upgrade::AgentUpgrade;
 use super::config::Config;
 use super::diagnosis::Examinations;
 use super::fabric_tests::FabricTests;
@@ -51,6 +52,7 @@ impl Planner {
             examinations: Examinations::default(),
             hardware: Hardware::default(),
             fabric_tests: FabricTests::default(),
+            agent_upgrade: AgentUpgrade::load(cluster.agent.clone()),
             started: now,
         };
         let mut planner = Self {
@@ -154,6 +156,7 @@ impl Planner {
         let later_fields = self.saved_cluster.later_fields.clone();
         let mut record = ClusterRecord {
             later_fields,
+            agent: cx.agent_upgrade.fleet_agent.clone(),
             ..ClusterRecord::default()
         };
         cx.config.save(&mut record);

@@ -1,6 +1,7 @@
 //! Turns the spec and a node's facts into steps and file contents.
 
 pub mod addons;
+pub(crate) mod agent;
 pub mod artifacts;
 mod clashes;
 mod derived;

@@ -1,6 +1,7 @@
 //! What operators see. It is read from the same standings that drive execution, and since it has
 //! only a shared reference to the planner, it can change nothing.
 
+mod agents;
 mod certificates;
 mod chain;
 mod explanation;
@@ -52,6 +53,7 @@ impl Planner {
             nodes: rows.into_iter().map(|row| row.status).collect(),
             problems,
             certificates: certificates::first_to_end(cx, now),
+            agent_upgrade: agents::of(cx, now),
             ..Status::default()
         }
     }

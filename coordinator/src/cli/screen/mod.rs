@@ -1,6 +1,7 @@
 //! Lays text out for a terminal of some size, or for a pipe. All text goes in through [`Screen`],
 //! which shows escape codes and does not obey them.
 
+pub mod agents;
 pub mod certificates;
 pub mod explanation;
 pub mod fabric;

@@ -111,6 +111,9 @@ fn verdict(screen: &mut Screen, cluster: &ClusterStatus, status: &Status) {
     if let Some(snapshots) = &cluster.snapshots {
         super::snapshots::show(screen, snapshots, status.now_ms);
     }
+    if let Some(upgrade) = &status.agent_upgrade {
+        super::agents::show(screen, upgrade);
+    }
 }
 
 fn floating_address(cluster: &ClusterStatus) -> Option<String> {

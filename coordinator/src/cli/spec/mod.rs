@@ -198,7 +198,15 @@ async fn rollback(global: &Global, args: RollbackArgs) -> anyhow::Result<()> {
     let request = apply::with_consent(&client, request, consent, args.timeout).await?;
     let applied = apply::send(&client, &request.agreed, args.timeout, &mut progress).await?;
     if let Some(folder) = &args.release_files {
-        push::push(&client, folder, &release_files, args.timeout, &mut progress).await?;
+        push::push(
+            &client,
+            folder,
+            &release_files,
+            push::AFTER_APPLY,
+            args.timeout,
+            &mut progress,
+        )
+        .await?;
     }
     progress.clear();
     let name = printable(spec["name"].as_str().unwrap_or_default());

@@ -219,7 +219,12 @@ impl Session {
             .await
     }
 
-    /// The same, with the cluster's record.
+    pub async fn cluster(&self) -> Result<muster_core::model::ClusterRecord, StoreError> {
+        let (_, stored) = self.load(&format!("kind = '{CLUSTER}'")).await?;
+        Ok(stored.cluster)
+    }
+
+    /// The spec and the secrets, with the cluster's record.
     pub async fn spec_secrets_and_cluster(&self) -> Result<(Trust, Stored), StoreError> {
         self.load(&format!("kind IN ('{APPLIED}', '{SECRETS}', '{CLUSTER}')"))
             .await

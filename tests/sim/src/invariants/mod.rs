@@ -258,9 +258,13 @@ pub fn check_assignment(name: &NodeName, assignment: &Assignment, store: &Stored
                 .iter()
                 .all(|step| step.name.starts_with("command:ib_write_bw-"))
     };
+    let upgrade = store.cluster.agent.as_ref().map(|it| it.requested.0);
+    let is_of_stored_upgrade = |id: &str| {
+        id.starts_with("agent-") && upgrade.is_some_and(|it| id.ends_with(&format!("-{it}")))
+    };
     for task in assignment.tasks.iter().filter(|task| !only_reads(task)) {
         assert!(
-            stored.contains(&&task.id),
+            stored.contains(&&task.id) || is_of_stored_upgrade(&task.id),
             "a task was sent before it was stored"
         );
     }

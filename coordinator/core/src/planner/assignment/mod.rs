@@ -22,7 +22,7 @@ pub(crate) use holding::is_running;
 use super::context::{Context, EnrolledNode};
 use super::fleet::Planned;
 use super::operations::{requests, versions};
-use super::{jobs, local_balancer};
+use super::{agent_upgrade, jobs, local_balancer};
 use crate::distro::checks::Findings;
 use crate::model::{Reason, RolloutStage};
 use crate::render::step;
@@ -85,16 +85,18 @@ pub(super) fn build(
     let plan = seal(draft.steps, node, &coordinators, &draft.findings);
     let digest = plan.digest.clone();
     let tasks = jobs::tasks::of(cx, node, settings);
-    let assignment = Assignment {
+    let mut assignment = Assignment {
         plan: Some(plan),
         probes: draft.probes,
         tasks,
         coordinators,
     };
+    let lacking = agent_upgrade::add_to(cx, node, &mut assignment);
     let planned = Planned {
         digest,
         sent: Some(digest_of(&assignment)),
-        obstacle: draft.obstacle,
+        obstacle: lacking.map(Reason::AgentTooOld).or(draft.obstacle),
+        is_plan_withheld: assignment.plan.is_none(),
         remark: draft.remark,
         is_partial: draft.is_partial,
         findings: draft.findings,

@@ -42,6 +42,10 @@ pub(crate) fn check(
     now: Time,
 ) -> Result<(), Reason> {
     restoration::check_none_under_way(cx)?;
+    // A node whose new agent never came up must still be able to leave.
+    if cx.agent_upgrade.is_under_way_on(node.name) && !matches!(disruption, Disruption::Leave) {
+        return Err(Reason::AgentUpgrading);
+    }
     match disruption {
         Disruption::BeginChange => check_begin(cx, node, now),
         Disruption::ReleaseChanges => check_release(cx, node, now),

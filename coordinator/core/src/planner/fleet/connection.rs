@@ -42,6 +42,8 @@ pub(crate) struct Planned {
     pub sent: Option<Digest>,
     /// Why the plan is incomplete, or the node may not join.
     pub obstacle: Option<Reason>,
+    /// The assignment has no plan, since the node's agent is to be upgraded first.
+    pub is_plan_withheld: bool,
     /// What has gone wrong on a node that is left running.
     pub remark: Option<Reason>,
     /// More steps follow once these have run.

@@ -6,6 +6,7 @@ use muster_proto::v1::{Phase, Progress};
 
 use super::Halt;
 use crate::model::{Intent, Reason};
+use crate::planner::agent_upgrade;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::fleet::Planned;
 
@@ -17,6 +18,7 @@ pub(crate) fn check(cx: &Context, node: EnrolledNode) -> Result<(), Halt> {
         .planned()
         .ok_or_else(|| Reason::Offline(node.name.clone()))?;
     let report = node.report().ok_or(Reason::Inspecting)?;
+    agent_upgrade::check_not_upgrading(cx, node)?;
     if let Some(halt) = own_task(cx, node) {
         return Err(halt);
     }

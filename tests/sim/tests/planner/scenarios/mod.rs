@@ -2,6 +2,7 @@
 
 mod admission;
 mod advice;
+mod agent_upgrade;
 mod certificates;
 mod changing;
 mod consent;

@@ -1,0 +1,10 @@
+#!/bin/sh
+# Prints the SHA-256 of the agent that runs this, and what its launcher has noted of an upgrade.
+set -eu
+sum=$(sha256sum <"/proc/$PPID/exe")
+echo "running ${sum%% *}"
+for file in trial failed why; do
+    if text=$(cat "/opt/muster-agent/$file" 2>/dev/null); then
+        echo "$file $text"
+    fi
+done

@@ -1,0 +1,196 @@
+//! Ends the nodes' upgrades as they succeed or fail, and chooses the nodes that go next.
+
+use std::time::Duration;
+
+use muster_proto::NodeName;
+use muster_proto::text::{excerpt, printable};
+use muster_proto::v1::progress::State;
+
+use super::state::{self, AgentState, Exemption};
+use super::{install_task_id, is_newcomer};
+use crate::model::{FleetAgent, NodeUpgrade, Time, UpgradeFailure, UpgradeGroup};
+use crate::planner::actions::Action;
+use crate::planner::context::{Context, EnrolledNode};
+use crate::planner::{Notice, Planner, restoration};
+
+/// Each wave is twice as large as all before it together, up to this.
+const LARGEST_WAVE: u32 = 50;
+/// New machines are upgraded beside the waves, until this many nodes are under way.
+const MOST_UNDER_WAY: usize = 200;
+/// An agent may take 15 minutes to finish its step before it stops.
+const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
+const MAX_DETAIL_CHARS: usize = 500;
+
+/// How a node's upgrade has ended.
+enum Ending {
+    /// It is of this architecture.
+    Upgraded(String),
+    Failed(String),
+    CalledOff,
+}
+
+impl Planner {
+    /// Call this once a tick.
+    pub(in crate::planner) fn tend_agent_upgrade(&mut self, now: Time) {
+        let mut candidates = std::mem::take(&mut self.context.agent_upgrade.candidates);
+        let cx = &self.context;
+        let Some(before) = &cx.agent_upgrade.fleet_agent else {
+            return;
+        };
+        candidates.retain(|name| {
+            let state = cx.node(name).map(|node| state::of(cx, before, node));
+            matches!(
+                state,
+                Some(AgentState::Outdated(_) | AgentState::Kept(Exemption::Maintenance))
+            )
+        });
+        let mut fleet_agent = before.clone();
+        let mut actions = end_upgrades(cx, &mut fleet_agent, now);
+        let nodes = candidates.iter().filter_map(|name| cx.node(name));
+        begin_upgrades(cx, &mut fleet_agent, nodes.collect(), now);
+        if fleet_agent != *before {
+            actions.push(Action::SetFleetAgent(Some(Box::new(fleet_agent))));
+        }
+        self.context.agent_upgrade.candidates = candidates;
+        self.execute(actions, now);
+    }
+
+    pub(in crate::planner) fn set_fleet_agent(&mut self, new: Option<FleetAgent>) {
+        let cx = &mut self.context;
+        let old = std::mem::replace(&mut cx.agent_upgrade.fleet_agent, new);
+        let new = &cx.agent_upgrade.fleet_agent;
+        let course = |it: &FleetAgent| (it.requested, it.failure.is_some());
+        if old.as_ref().map(course) == new.as_ref().map(course) {
+            for name in old.iter().chain(new).flat_map(|it| it.under_way.keys()) {
+                cx.fleet.invalidate(name.clone());
+            }
+        } else {
+            cx.fleet.invalidate_all();
+            cx.agent_upgrade.candidates = cx.fleet.names().cloned().collect();
+        }
+    }
+}
+
+fn end_upgrades(cx: &Context, fleet_agent: &mut FleetAgent, now: Time) -> Vec<Action> {
+    let mut actions = Vec::new();
+    for (name, upgrade) in fleet_agent.under_way.clone() {
+        let Some(ending) = ending(cx, fleet_agent, &name, upgrade, now) else {
+            continue;
+        };
+        fleet_agent.under_way.remove(&name);
+        match ending {
+            Ending::Upgraded(architecture) => {
+                *fleet_agent.upgraded.entry(architecture).or_default() += 1;
+                let version = fleet_agent.release.version.to_string();
+                actions.push(Action::Announce(Notice::AgentUpgraded(name, version)));
+            }
+            Ending::Failed(detail) => {
+                let detail = excerpt(&printable(&detail), MAX_DETAIL_CHARS);
+                let notice = Notice::AgentUpgradeFailed(name.clone(), detail.clone());
+                actions.push(Action::Announce(notice));
+                let failure = UpgradeFailure { node: name, detail };
+                fleet_agent.failure.get_or_insert(failure);
+            }
+            Ending::CalledOff => {}
+        }
+    }
+    actions
+}
+
+fn ending(
+    cx: &Context,
+    fleet_agent: &FleetAgent,
+    name: &NodeName,
+    upgrade: NodeUpgrade,
+    now: Time,
+) -> Option<Ending> {
+    let Some(node) = cx.node(name) else {
+        return Some(Ending::CalledOff);
+    };
+    let task = node
+        .report()
+        .and_then(|it| it.tasks.get(&install_task_id(fleet_agent)));
+    let is_overdue = now.since(upgrade.since.max(cx.started)) >= TIME_LIMIT;
+    match (
+        state::of(cx, fleet_agent, node),
+        task.and_then(|it| it.outcome()),
+    ) {
+        (AgentState::Current, _) => Some(Ending::Upgraded(node.facts()?.architecture.clone())),
+        (AgentState::RolledBack(why), _) => Some(Ending::Failed(format!(
+            "its earlier agent is back, since {why}"
+        ))),
+        (AgentState::Kept(_), _) => Some(Ending::CalledOff),
+        (AgentState::Outdated(_), _) if fleet_agent.failure.is_some() => Some(Ending::CalledOff),
+        (AgentState::Outdated(_), Some(Err(failure))) => Some(Ending::Failed(format!(
+            "it keeps its agent, since the installation has failed: {}",
+            failure.detail
+        ))),
+        _ if is_overdue => Some(Ending::Failed(format!(
+            "it has not reported the new agent within {} minutes",
+            TIME_LIMIT.as_secs() / 60
+        ))),
+        _ => None,
+    }
+}
+
+/// Whether a restart of the agent would cut nothing short.
+fn is_idle(cx: &Context, node: EnrolledNode) -> bool {
+    let plan = node.report().and_then(|report| report.plan.as_ref());
+    let progress = plan.and_then(|plan| plan.progress.as_ref());
+    // A plan that was withdrawn is reported as it was left.
+    let has_plan = node.planned().is_some_and(|it| !it.is_plan_withheld);
+    let is_applying = has_plan && progress.is_some_and(|it| it.state() == State::Running);
+    !is_applying
+        && node.running_tasks().next().is_none()
+        && cx.jobs.of_node(node.name).is_none()
+        && !cx.operations.has_step(node.name)
+}
+
+/// Workers go first, and a wave has at most one server or load balancer.
+fn begin_upgrades(
+    cx: &Context,
+    fleet_agent: &mut FleetAgent,
+    mut candidates: Vec<EnrolledNode>,
+    now: Time,
+) {
+    if fleet_agent.failure.is_some() {
+        return;
+    }
+    candidates.retain(|node| {
+        matches!(state::of(cx, fleet_agent, *node), AgentState::Outdated(_))
+            && !fleet_agent.under_way.contains_key(node.name)
+            && is_idle(cx, *node)
+            && (is_newcomer(*node) || restoration::check_none_under_way(cx).is_ok())
+    });
+    candidates.sort_by_key(|node| node.pool.is_infrastructure());
+
+    let mut groups = fleet_agent.under_way.values().map(|it| it.group);
+    let is_between_waves = groups.all(|group| group == UpgradeGroup::Newcomer);
+    let wave_size = (2 * fleet_agent.upgraded.values().sum::<u32>()).min(LARGEST_WAVE);
+    let mut places = if is_between_waves { wave_size } else { 0 };
+    let mut may_go_first = is_between_waves;
+    for node in candidates {
+        let is_proven = node
+            .facts()
+            .is_some_and(|facts| fleet_agent.upgraded.contains_key(&facts.architecture));
+        let group = if !is_proven && may_go_first {
+            may_go_first = false;
+            places = 0;
+            UpgradeGroup::First
+        } else if is_proven && is_newcomer(node) && fleet_agent.under_way.len() < MOST_UNDER_WAY {
+            UpgradeGroup::Newcomer
+        } else if is_proven && places > 0 {
+            may_go_first = false;
+            places = if node.pool.is_infrastructure() {
+                0
+            } else {
+                places - 1
+            };
+            UpgradeGroup::Wave
+        } else {
+            continue;
+        };
+        let upgrade = NodeUpgrade { since: now, group };
+        fleet_agent.under_way.insert(node.name.clone(), upgrade);
+    }
+}
