@@ -54,20 +54,28 @@ jobs:
     timeout-minutes: 10
     permissions:
       contents: write
+      # These let it sign the record of where the files were built.
+      id-token: write
+      attestations: write
     steps:
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
-      - name: Publish
-        env:
-          GH_TOKEN: ${{ github.token }}
-          GH_REPO: ${{ github.repository }}
+      - name: List the checksums
         run: |
           # A pre-release's packages have a tilde in their names, which GitHub would turn into a dot.
           for file in muster*; do
             if [[ $file == *"~"* ]]; then mv "$file" "${file//"~"/.}"; fi
           done
           sha256sum muster* >SHA256SUMS
+      - uses: actions/attest-build-provenance@v3
+        with:
+          subject-path: muster*
+      - name: Publish
+        env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+        run: |
           options=(--verify-tag --generate-notes)
           if [[ $GITHUB_REF_NAME == *-* ]]; then options+=(--prerelease); fi
           gh release create "$GITHUB_REF_NAME" "${options[@]}" muster* SHA256SUMS

@@ -23,7 +23,7 @@ fn bad_agent<'a>(lab: &Lab, kind: &'a str) -> &'a str {
         &format!("-D{kind}"),
         &format!("-DVERSION=\"{VERSION}\""),
     ]);
-    compiler.arg(repository().join("tests/standin/bad-agent.c"));
+    compiler.arg(repository().join("tests/kubernetes/bad-agent.c"));
     Ran::of(compiler.arg("-o").arg(&program)).ok();
     release::agent_folder(&lab.file(kind), &program);
     kind
@@ -141,7 +141,7 @@ fn is_upgraded_after_three_rollbacks(first: Machine) {
     assert_eq!(running_agent(lab, late).unwrap(), new);
     lab.on(late, "test /var/log/hooks -nt /opt/muster-agent/current")
         .ok();
-    println!("{}", lab.muster(&["events", late.name]).ok());
+    println!("{}", lab.muster(&["events", "--node", late.name]).ok());
 }
 
 #[test]

@@ -17,6 +17,8 @@ use crate::planner::{Notice, Planner, restoration};
 const LARGEST_WAVE: u32 = 50;
 /// New machines are upgraded beside the waves, until this many nodes are under way.
 const MOST_UNDER_WAY: usize = 200;
+/// The nodes get this long to say what they run, or a server that is quick to answer would go first.
+const ANSWER_TIME: Duration = Duration::from_secs(5);
 /// An agent may take 15 minutes to finish its step before it stops.
 const TIME_LIMIT: Duration = Duration::from_secs(20 * 60);
 const MAX_DETAIL_CHARS: usize = 500;
@@ -153,7 +155,7 @@ fn begin_upgrades(
     mut candidates: Vec<EnrolledNode>,
     now: Time,
 ) {
-    if fleet_agent.failure.is_some() {
+    if fleet_agent.failure.is_some() || fleet_agent.requested.is_within(ANSWER_TIME, now) {
         return;
     }
     candidates.retain(|node| {

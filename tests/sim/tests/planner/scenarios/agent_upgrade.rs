@@ -65,7 +65,7 @@ fn one_worker_goes_first_then_waves_and_servers_one_by_one_and_nothing_is_distur
             }
         }
         let sizes = Vec::from_iter(waves.iter().map(BTreeSet::len));
-        assert_eq!(sizes, [1, 2, 6, 4, 1, 1, 1], "{distro}");
+        assert_eq!(sizes, [1, 2, 6, 4, 1, 1, 1], "{distro}: {waves:?}");
         assert!(waves[0].contains("workers-0"));
         assert!(all_have_it(&sim) && sim.is_ready());
         assert_eq!(progress(&sim).current, 16);
