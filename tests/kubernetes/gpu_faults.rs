@@ -134,7 +134,7 @@ fn a_fatal_xid_takes_a_node_through_drain_reboot_and_retest_and_a_storm_stops_at
     assert_eq!(nodes_with_pods(&lab), busy.name);
     assert!(tests_of(busy) == tests[0] && tests_of(SICK) != tests[1]);
     lab.on(SICK, "test -e /var/log/checked").ok();
-    println!("{}", lab.muster(&["events", SICK.name]).ok());
+    println!("{}", lab.muster(&["events", "--node", SICK.name]).ok());
 
     spec["pools"]["workers"]["health"]["on-fault"] = json!("drain");
     example::apply(&lab, &spec);

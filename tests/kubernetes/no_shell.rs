@@ -266,11 +266,10 @@ impl Cluster {
         let images = "ctr --namespace k8s.io images";
         let image = "registry.k8s.io/kube-apiserver:v1.34.3";
         let hide = format!(
-            "until {images} tag {image} lab/kept:1; do sleep 1; done && {images} rm {image}"
+            "until {images} tag {image} registry.lab/kept:1; do sleep 1; done && {images} rm {image}"
         );
         self.joins_broken(server, &hide, &format!("pull and unpack image {image}"));
-        // containerd's CRI plugin has forgotten the image's id, and learns it again only at a start.
-        let restore = format!("{images} tag lab/kept:1 {image} && systemctl restart containerd");
+        let restore = format!("{images} tag registry.lab/kept:1 {image}");
         self.exec(server, &restore);
         self.is_mended();
     }
