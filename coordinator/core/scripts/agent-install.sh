@@ -30,6 +30,8 @@ own=${command_line% run }
 case $own in
 "$folder"/*) own=$(cat "$folder/own") ;;
 [!/]* | *[!A-Za-z0-9/._-]*) fail "the agent must be started as /PATH/muster-agent run, with its settings in its config file" ;;
+# What an earlier upgrade has left must not take this agent's place in a rollback.
+*) rm -f "$folder/current" "$folder/trial" ;;
 esac
 
 if [ -d /run/systemd/system ]; then
@@ -41,6 +43,7 @@ fi
 
 echo "$own" | put 644 "$folder/own"
 sha256sum "$own" | cut -d' ' -f1 | put 644 "$folder/own-checksum"
+trap '[ $? -eq 0 ] || rm -f "$folder/next"' EXIT
 echo "$digest $id" | put 644 "$folder/next"
 
 # The restart is not waited for, since the agent first waits for this script.
@@ -64,9 +67,12 @@ $text
 # Written by muster. Without these lines, the agent of the image or the package runs.
 command=/bin/sh
 command_args="$launcher $own run"
+# The restart for an upgrade runs in this service's cgroup.
+rc_cgroup_cleanup=NO
 EOF
     fi
-    setsid env -i PATH="$PATH" rc-service muster-agent restart </dev/null >/dev/null 2>&1 &
+    restart='rc-service muster-agent restart || until rc-service muster-agent start; do sleep 5; done'
+    setsid env -i PATH="$PATH" sh -c "$restart" </dev/null >/dev/null 2>&1 &
     # It must have left this script's process group before the agent ends that.
     sleep 1
 fi

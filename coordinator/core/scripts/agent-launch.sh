@@ -7,6 +7,9 @@
 # An error must never keep every agent from starting, so this script goes on after one.
 folder=/opt/muster-agent
 trial_seconds=90
+# These last until the machine stops.
+starts=/run/muster-agent-starts
+commands=/run/muster-agent-commands
 own=$1
 shift
 
@@ -23,11 +26,23 @@ program_of() {
     echo "$folder/$digest/muster-agent"
 }
 
+# Usage: roll_back FILE WHY
 roll_back() {
-    mv "$folder/trial" "$folder/failed" || return 1
-    echo "$1" >"$folder/why"
+    mv "$folder/$1" "$folder/failed" || return 1
+    echo "$2" >"$folder/why"
     sync "$folder"
-    echo "muster: the earlier agent is put back, since $1" >&2
+    echo "muster: an earlier agent is put back, since $2" >&2
+}
+
+# Usage: is_running PROGRAM
+is_running() {
+    [ "$(readlink "/proc/$$/exe")" = "$(readlink -f "$1")" ]
+}
+
+# Notes this start, and says whether it is the tenth in ten minutes.
+keeps_stopping() {
+    cut -d. -f1 /proc/uptime >>"$starts"
+    tail -n 10 "$starts" | awk 'NR == 1 { first = $1 } END { exit !(NR == 10 && $1 - first < 600) }'
 }
 
 # Usage: watch_trial PROGRAM
@@ -35,26 +50,38 @@ watch_trial() {
     entry=$(cat "$folder/trial")
     sleep "$trial_seconds"
     [ "$(cat "$folder/trial" 2>/dev/null)" = "$entry" ] || return
-    roll_back "the new agent has not reported to the coordinator within $trial_seconds s" || return
-    [ "$(readlink "/proc/$$/exe")" != "$(readlink -f "$1")" ] || kill -KILL $$
+    roll_back trial "the new agent has not reported to the coordinator within $trial_seconds s" || return
+    is_running "$1" || return
+    kill -TERM $$
+    # An agent that still works finishes its command first, which may take 15 minutes.
+    for _ in $(seq 180); do
+        sleep 5
+        is_running "$1" || return
+        [ -n "$(ls "$commands" 2>/dev/null)" ] || break
+    done
+    kill -KILL $$
 }
 
 if [ -e "$folder/trial" ]; then
-    roll_back "the new agent or its machine has stopped before the upgrade was confirmed"
+    roll_back trial "the new agent or its machine has stopped before the upgrade was confirmed"
 fi
 
-# A package upgrade has the last word.
+# A package that has been upgraded may have a newer agent, and only the coordinator can tell.
 if [ -x "$own" ] && [ "$(checksum "$own")" != "$(cat "$folder/own-checksum" 2>/dev/null)" ]; then
     rm -f "$folder/current"
 fi
 
 if mv "$folder/next" "$folder/trial" 2>/dev/null; then
     sync "$folder"
+    rm -f "$starts"
     if program=$(program_of trial); then
         watch_trial "$program" </dev/null &
         exec "$program" "$@"
     fi
-    roll_back "the new agent's file is damaged"
+    roll_back trial "the new agent's file is damaged"
+fi
+if [ -e "$folder/current" ] && keeps_stopping; then
+    roll_back current "the new agent has been started ten times in ten minutes"
 fi
 if program=$(program_of current); then
     exec "$program" "$@"

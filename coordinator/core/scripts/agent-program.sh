@@ -3,7 +3,14 @@
 set -eu
 sum=$(sha256sum <"/proc/$PPID/exe")
 echo "running ${sum%% *}"
-for file in trial failed why; do
+files='next failed why'
+case $(readlink "/proc/$PPID/exe") in
+*/muster-agent/"${sum%% *}"/muster-agent)
+    echo "origin upgrade"
+    files="trial $files"
+    ;;
+esac
+for file in $files; do
     if text=$(cat "/opt/muster-agent/$file" 2>/dev/null); then
         echo "$file $text"
     fi

@@ -15,6 +15,7 @@ fn path_of_upgraded() -> String {
 fn machine(file: &str) -> Folder {
     Folder::with(&[
         ("usr/bin/muster-agent", OWN),
+        ("proc/uptime", "100.00 1.00\n"),
         (&path_of_upgraded(), UPGRADED),
         (
             "opt/muster-agent/own-checksum",
@@ -58,4 +59,20 @@ fn a_trial_that_was_cut_short_or_whose_program_is_damaged_is_rolled_back() {
         assert!(folder.path("opt/muster-agent/failed").exists());
         assert_eq!(launch(&folder), "own run\n");
     }
+}
+
+#[test]
+fn a_confirmed_agent_is_given_up_only_if_it_keeps_stopping() {
+    let folder = machine("current");
+    let launch_at = |seconds: u32| {
+        folder.write("proc/uptime", &format!("{seconds}.00 1.00\n"));
+        launch(&folder)
+    };
+    for start in 0..12 {
+        assert_eq!(launch_at(start * 1000), "upgraded run\n");
+    }
+    for start in 0..9 {
+        assert_eq!(launch_at(20_000 + start * 20), "upgraded run\n");
+    }
+    assert_eq!(launch_at(20_200), "own run\n");
 }

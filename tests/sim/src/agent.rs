@@ -259,6 +259,10 @@ impl World {
         let mut outcome = progress(State::Done, "", "");
         for step in &plan.steps {
             let machine = &mut self.machines[index];
+            if machine.launcher.is_on_trial() && machine.launcher.new_agent_fails_its_plan {
+                outcome = progress(State::Failed, &step.name, "the agent is broken");
+                break;
+            }
             let is_spent = step.rule() == Rule::OnChange
                 && machine.journal.get(&step.name) == Some(&step.fingerprint);
             if is_spent || matches!(step.action, Some(Action::Keep(_))) {
@@ -404,6 +408,12 @@ impl World {
                 machine.disk.insert(path.clone(), url.clone());
             }
             Work::Download { digest, path } => return machine.download(*digest, path, tick.count),
+            Work::DownloadAgent => {
+                if machine.launcher.failing_downloads > 0 {
+                    machine.launcher.failing_downloads -= 1;
+                    return StepState::Failed("the connection was lost".into());
+                }
+            }
             Work::Upload(upload) => return machine.upload(upload, tick.count),
             Work::Unpack { archive, program } => {
                 machine

@@ -15,6 +15,11 @@ pub struct Launcher {
     pub trials: u32,
     /// On this machine, a new agent runs but never connects.
     pub new_agent_is_mute: bool,
+    /// A new agent connects, and cannot run the command that says which agent it is.
+    pub new_agent_runs_nothing: bool,
+    pub new_agent_fails_its_plan: bool,
+    /// This many more downloads of an agent are cut off.
+    pub failing_downloads: u32,
     /// This and `trial` have the upgrade's id too.
     next: Option<(Digest, u64)>,
     trial: Option<(Digest, u64)>,
@@ -46,6 +51,11 @@ impl Launcher {
         }
     }
 
+    /// It does this to a confirmed agent that keeps stopping.
+    pub fn give_up_current(&mut self, upgrade: u64) {
+        self.failed = self.current.take().map(|program| (program, upgrade));
+    }
+
     /// Call this whenever the agent starts.
     pub(crate) fn launch(&mut self) {
         self.failed = self.trial.or(self.failed);
@@ -55,11 +65,18 @@ impl Launcher {
     }
 
     pub(crate) fn describe(&self) -> String {
+        if self.is_on_trial() && self.new_agent_runs_nothing {
+            return String::new();
+        }
         let running = self
             .upgraded_program()
             .unwrap_or(Digest::of("the image's agent"));
         let mut text = format!("running {running}\n");
-        for (file, entry) in [("trial", self.trial), ("failed", self.failed)] {
+        for (file, entry) in [
+            ("next", self.next),
+            ("trial", self.trial),
+            ("failed", self.failed),
+        ] {
             text.extend(entry.map(|(program, upgrade)| format!("{file} {program} {upgrade}\n")));
         }
         text

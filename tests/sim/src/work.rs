@@ -30,6 +30,7 @@ pub enum Work {
         digest: Digest,
         path: String,
     },
+    DownloadAgent,
     Upload(UploadStep),
     /// RKE2's archive, of which only the program is modelled.
     Unpack {
@@ -105,7 +106,7 @@ impl Work {
                 to: rename.to,
             },
             Action::Read(read) => Self::Read(read.path),
-            Action::Fetch(fetch) if fetch.path.ends_with("/muster-agent") => Self::Nothing,
+            Action::Fetch(fetch) if fetch.path.ends_with("/muster-agent") => Self::DownloadAgent,
             Action::Fetch(fetch) if fetch.url.is_empty() => Self::Download {
                 digest: fetch.sha256.parse().unwrap(),
                 path: fetch.path,

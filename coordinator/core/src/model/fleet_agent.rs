@@ -37,6 +37,10 @@ pub struct FleetAgent {
 pub struct NodeUpgrade {
     pub since: Time,
     pub group: UpgradeGroup,
+    /// Its earlier agent had applied its plan, so the new one must do that too.
+    pub had_applied_plan: bool,
+    /// How often its download has failed.
+    pub retries: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

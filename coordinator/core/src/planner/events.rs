@@ -111,7 +111,7 @@ impl Planner {
         self.context.fleet.set_report(name, report, news.observed);
         self.take_fabric_result(name, now);
         self.examine_hardware(name, now);
-        self.context.agent_upgrade.consider(name);
+        self.consider_agent(name);
     }
 
     fn take_node_list(&mut self, nodes: BTreeMap<NodeName, KubeNode>, now: Time) {

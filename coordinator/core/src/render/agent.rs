@@ -17,9 +17,12 @@ const LAUNCHER: &str = "/etc/muster-agent/launch";
 const SCRIPT_SECONDS: u32 = 60;
 
 /// What the probe says.
-#[derive(Debug, PartialEq)]
 pub(crate) struct Launched<'a> {
     pub running: Digest,
+    /// An upgrade has brought that program. Otherwise it is the image's or a package's.
+    pub is_from_upgrade: bool,
+    /// The upgrade whose program starts next.
+    pub installed: Option<Time>,
     /// The launcher puts the earlier program back unless this one is confirmed.
     pub is_on_trial: bool,
     /// The last upgrade that was rolled back, and why it was.
@@ -32,12 +35,14 @@ impl<'a> Launched<'a> {
             let mut pairs = text.lines().filter_map(|line| line.split_once(' '));
             Some(pairs.find(|(name, _)| *name == key)?.1)
         };
-        let upgrade = value("failed").and_then(|entry| entry.split_once(' ')?.1.parse().ok());
+        let upgrade_in = |file| Some(Time(value(file)?.split_once(' ')?.1.parse().ok()?));
         let why = value("why").unwrap_or("the new agent has not been confirmed");
         Some(Self {
             running: value("running")?.parse().ok()?,
             is_on_trial: value("trial").is_some(),
-            rolled_back: upgrade.map(|id| (Time(id), why)),
+            is_from_upgrade: value("origin").is_some(),
+            installed: upgrade_in("next"),
+            rolled_back: upgrade_in("failed").map(|upgrade| (upgrade, why)),
         })
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn of(cx: &Context, now: Time) -> Option<AgentUpgradeStatus> {
             AgentState::Unknown if !node.is_connected() && !cx.has_just_started(now) => {
                 status.offline.push(name)
             }
-            AgentState::Unknown | AgentState::Outdated(_) => status.waiting += 1,
+            AgentState::Unknown | AgentState::Outdated(_) => status.waiting.push(name),
             AgentState::RolledBack(_) => status
                 .kept
                 .push(kept("its upgrade was rolled back".to_owned())),

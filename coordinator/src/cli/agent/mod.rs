@@ -152,7 +152,7 @@ async fn watch(
             return Ok(None);
         };
         let is_halted = !upgrade.failed_node.is_empty();
-        if upgrade.upgrading.is_empty() && (upgrade.waiting == 0 || is_halted) {
+        if upgrade.upgrading.is_empty() && (upgrade.waiting.is_empty() || is_halted) {
             return Ok(Some(upgrade));
         }
         progress.say(printable(&agents::summary(&upgrade)));

@@ -16,12 +16,16 @@ pub fn summary(upgrade: &AgentUpgradeStatus) -> String {
         kept,
         ..
     } = upgrade;
-    let all = (current + waiting) as usize + upgrading.len() + offline.len() + kept.len();
+    let all = *current as usize + waiting.len() + upgrading.len() + offline.len() + kept.len();
     let mut line = format!("agent {version} on {current} of {all} nodes");
-    match upgrading.len() {
-        0 => {}
-        1..=NAMES_SHOWN => line += &format!("; upgrading {}", upgrading.join(", ")),
-        count => line += &format!("; upgrading {count}"),
+    let named = |nodes: &[String]| match nodes.len() {
+        ..=NAMES_SHOWN => nodes.join(", "),
+        count => format!("{} and {} more", nodes[0], count - 1),
+    };
+    if !upgrading.is_empty() {
+        line += &format!("; upgrading {}", named(upgrading));
+    } else if !waiting.is_empty() && upgrade.failed_node.is_empty() {
+        line += &format!("; waiting until one of these is idle: {}", named(waiting));
     }
     line
 }

@@ -10,16 +10,17 @@ mod waves;
 use std::collections::BTreeSet;
 
 use muster_proto::NodeName;
-use muster_proto::v1::{Assignment, Task};
+use muster_proto::v1::progress::State;
+use muster_proto::v1::{Assignment, Phase, Plan, Task};
 
+use super::Planner;
 use super::context::{Context, EnrolledNode};
 use super::standing::Halt;
-use crate::model::{FleetAgent, Reason, UpgradeGroup};
+use crate::model::{FleetAgent, NodeUpgrade, Reason, UpgradeGroup};
 use crate::render::agent;
-use muster_proto::v1::Phase;
 use state::AgentState;
 
-/// An agent must last this long to be confirmed, so that one which fails at its plan is rolled back.
+/// A new agent must last this long to be confirmed.
 const STEADY_SECONDS: u32 = 10;
 
 #[derive(Clone, Default)]
@@ -37,16 +38,23 @@ impl AgentUpgrade {
         }
     }
 
-    /// Call this when the node has reported.
-    pub fn consider(&mut self, name: &NodeName) {
-        if self.fleet_agent.is_some() {
-            self.candidates.insert(name.clone());
-        }
-    }
-
     pub fn is_under_way_on(&self, name: &NodeName) -> bool {
         let fleet_agent = self.fleet_agent.as_ref();
         fleet_agent.is_some_and(|it| it.under_way.contains_key(name))
+    }
+}
+
+impl Planner {
+    /// Call this when the node has reported.
+    pub(super) fn consider_agent(&mut self, name: &NodeName) {
+        let cx = &mut self.context;
+        if cx.agent_upgrade.fleet_agent.is_some() {
+            cx.agent_upgrade.candidates.insert(name.clone());
+        }
+        // Its confirmation depends on how far it is with its plan.
+        if cx.agent_upgrade.is_under_way_on(name) {
+            cx.fleet.invalidate(name.clone());
+        }
     }
 }
 
@@ -64,7 +72,15 @@ fn goes_first(cx: &Context, node: EnrolledNode) -> bool {
         state::of(cx, fleet_agent, node),
         AgentState::Current | AgentState::Kept(_) | AgentState::RolledBack(_)
     );
-    is_newcomer(node) && fleet_agent.failure.is_none() && !is_settled
+    let is_under_way = fleet_agent.under_way.contains_key(node.name);
+    is_newcomer(node) && (is_under_way || (fleet_agent.failure.is_none() && !is_settled))
+}
+
+/// How far the node is with the plan of this digest. Until it has read its disk, it has only a part.
+fn state_of_plan(node: EnrolledNode, digest: &str) -> Option<State> {
+    let plan = node.report()?.plan.as_ref()?;
+    let is_whole_plan = plan.digest == digest && node.has_read_its_disk();
+    is_whole_plan.then_some(plan.progress.as_ref()?.state())
 }
 
 pub(crate) fn check_not_upgrading(cx: &Context, node: EnrolledNode) -> Result<(), Halt> {
@@ -77,24 +93,37 @@ pub(crate) fn check_not_upgrading(cx: &Context, node: EnrolledNode) -> Result<()
     Ok(())
 }
 
-fn install_task_id(fleet_agent: &FleetAgent) -> String {
-    format!("agent-install-{}", fleet_agent.requested.0)
+fn install_task_id(fleet_agent: &FleetAgent, upgrade: NodeUpgrade) -> String {
+    format!(
+        "agent-install-{}-{}",
+        upgrade.retries, fleet_agent.requested.0
+    )
 }
 
-fn task(cx: &Context, fleet_agent: &FleetAgent, node: EnrolledNode) -> Option<Task> {
+/// After a failure there are none, so the trials that are under way are rolled back too.
+fn task(
+    cx: &Context,
+    fleet_agent: &FleetAgent,
+    node: EnrolledNode,
+    plan: Option<&Plan>,
+) -> Option<Task> {
     let FleetAgent {
         release, requested, ..
     } = fleet_agent;
-    let group = fleet_agent.under_way.get(node.name).map(|it| it.group);
+    let upgrade = *fleet_agent.under_way.get(node.name)?;
+    if fleet_agent.failure.is_some() {
+        return None;
+    }
+    let has_applied_plan = plan.and_then(|it| state_of_plan(node, &it.digest)) == Some(State::Done);
     let (id, steps) = match state::of(cx, fleet_agent, node) {
-        AgentState::Outdated(program) if group.is_some() && fleet_agent.failure.is_none() => (
-            install_task_id(fleet_agent),
+        AgentState::Outdated(program) => (
+            install_task_id(fleet_agent, upgrade),
             agent::install(program, &release.version, *requested),
         ),
-        AgentState::OnTrial(program) => {
-            let seconds = match group {
-                Some(UpgradeGroup::Newcomer) => 0,
-                Some(UpgradeGroup::First | UpgradeGroup::Wave) | None => STEADY_SECONDS,
+        AgentState::OnTrial(program) if has_applied_plan || !upgrade.had_applied_plan => {
+            let seconds = match upgrade.group {
+                UpgradeGroup::Newcomer => 0,
+                UpgradeGroup::First | UpgradeGroup::Wave => STEADY_SECONDS,
             };
             let id = format!("agent-confirm-{}", requested.0);
             (id, agent::confirm(program, seconds))
@@ -146,6 +175,7 @@ pub(super) fn add_to(
         assignment.plan = None;
     }
     assignment.probes.push(agent::probe());
-    assignment.tasks.extend(task(cx, fleet_agent, node));
+    let task = task(cx, fleet_agent, node, assignment.plan.as_ref());
+    assignment.tasks.extend(task);
     lacking
 }

@@ -8,7 +8,8 @@ use crate::planner::context::{Context, EnrolledNode};
 use crate::render::agent::{self, Launched};
 
 pub(crate) enum AgentState<'a> {
-    /// The node is offline, has not answered yet, or is in the trial of an upgrade that was given up.
+    /// The node is offline, has not answered yet, is about to restart its agent, or has
+    /// another program on trial.
     Unknown,
     Current,
     /// It is to get this program.
@@ -29,7 +30,7 @@ pub(crate) enum Exemption {
     Maintenance,
     #[error("no folder had an agent for its architecture")]
     NoProgram,
-    #[error("its agent is newer")]
+    #[error("the agent of its image or package is newer")]
     Newer,
     #[error("its agent runs under --root")]
     Sandboxed,
@@ -65,32 +66,32 @@ pub(crate) fn of<'a>(
     let Some(launched) = probes.found(agent::PROBE).and_then(Launched::parse) else {
         return AgentState::Kept(Exemption::CannotTell);
     };
-    match launched {
-        Launched {
-            is_on_trial: true,
-            running,
-            ..
-        } if running == program => AgentState::OnTrial(program),
-        Launched {
-            is_on_trial: true, ..
-        } => AgentState::Unknown,
-        Launched {
-            rolled_back: Some((upgrade, why)),
-            ..
-        } if upgrade == fleet_agent.requested => AgentState::RolledBack(why),
-        Launched { running, .. } if running == program => AgentState::Current,
-        Launched { .. } => {
-            exemption(cx, fleet_agent, node).map_or(AgentState::Outdated(program), AgentState::Kept)
-        }
+    let is_wanted = launched.running == program;
+    if launched.is_on_trial && is_wanted {
+        return AgentState::OnTrial(program);
+    }
+    if launched.is_on_trial || launched.installed == Some(fleet_agent.requested) {
+        return AgentState::Unknown;
+    }
+    match launched.rolled_back {
+        Some((upgrade, why)) if upgrade == fleet_agent.requested => AgentState::RolledBack(why),
+        _ if is_wanted => AgentState::Current,
+        _ => exemption(cx, fleet_agent, node, &launched)
+            .map_or(AgentState::Outdated(program), AgentState::Kept),
     }
 }
 
-fn exemption(cx: &Context, fleet_agent: &FleetAgent, node: EnrolledNode) -> Option<Exemption> {
+fn exemption(
+    cx: &Context,
+    fleet_agent: &FleetAgent,
+    node: EnrolledNode,
+    launched: &Launched,
+) -> Option<Exemption> {
     let wanted = &fleet_agent.release.version;
     let own = Version::parse(&node.connection.as_ref()?.agent.version);
     if fleet_agent.skipped.contains(node.name) {
         Some(Exemption::Skipped)
-    } else if own.is_ok_and(|own| own > *wanted) {
+    } else if !launched.is_from_upgrade && own.is_ok_and(|own| own > *wanted) {
         Some(Exemption::Newer)
     } else if is_newer_than_coordinator(wanted) {
         Some(Exemption::OldCoordinator)

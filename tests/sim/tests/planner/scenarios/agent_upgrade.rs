@@ -198,3 +198,53 @@ fn an_agent_that_is_newer_than_the_coordinator_is_refused_and_a_cancel_rolls_a_t
     assert!(launcher.current.is_none() && !launcher.is_on_trial());
     assert!(have_had_a_trial(&sim).len() == 1 && sim.is_ready());
 }
+
+#[test]
+fn an_agent_that_connects_and_is_of_no_use_reaches_only_the_first_node() {
+    let mut sim = formed();
+    for machine in &mut sim.world.machines {
+        machine.launcher.new_agent_runs_nothing = true;
+    }
+    upgrade(&mut sim);
+    sim.run_for(200);
+    assert_eq!(progress(&sim).failed_node, "workers-0");
+    assert_eq!(have_had_a_trial(&sim), ["workers-0"]);
+}
+
+#[test]
+fn an_agent_that_fails_at_a_plan_which_was_applied_is_not_confirmed() {
+    let mut sim = formed();
+    sim.machine("workers-0").launcher.new_agent_fails_its_plan = true;
+    upgrade(&mut sim);
+    sim.run_for(200);
+    assert_eq!(progress(&sim).failed_node, "workers-0");
+    assert_eq!(have_had_a_trial(&sim), ["workers-0"]);
+}
+
+#[test]
+fn an_agent_that_is_given_up_after_its_confirmation_halts_the_waves() {
+    let mut sim = formed();
+    upgrade(&mut sim);
+    sim.run_until(60, |sim| progress(sim).current == 1);
+    let id = sim.store.cluster.agent.as_ref().unwrap().requested.0;
+    sim.machine("workers-0").launcher.give_up_current(id);
+    sim.machine("workers-0").crash_agent();
+    sim.run_for(300);
+    assert_eq!(
+        (progress(&sim).failed_node.as_str(), progress(&sim).current),
+        ("workers-0", 0)
+    );
+}
+
+#[test]
+fn neither_a_download_that_is_cut_off_nor_a_new_machine_that_vanishes_halts_the_upgrade() {
+    let mut sim = formed();
+    sim.machine("workers-0").launcher.failing_downloads = 3;
+    upgrade(&mut sim);
+    sim.run_until(300, all_have_it);
+    sim.world.add("workers-9", "workers").on = true;
+    sim.run_until(60, |sim| have_had_a_trial(sim).contains(&"workers-9"));
+    sim.machine("workers-9").cut_power();
+    sim.run_for(1300);
+    assert!(progress(&sim).failure.is_empty() && progress(&sim).upgrading.is_empty());
+}
