@@ -10,6 +10,7 @@ const PRINTED: &str = "
     Explanation LogLine ServiceLog Event
     OverviewResponse Balancer Backend NodeFabric FabricPort Timeline Span TimeSpent
     AgentUpgradeStatus KeptAgent
+    RotationSummary Rotation LaggingNode RotationPool TeammateCredentials
     HardwareFault FabricReport NodeFabricResult PortResult
     Facts InterfaceAddress Gpu RdmaPort RdmaDetails RoceAddress OperatingSystem Instance";
 

@@ -9,7 +9,7 @@ use crate::facts;
 use crate::host::Host;
 use crate::identity::NodeKey;
 use crate::journal::Journal;
-use crate::link::{Addresses, Link, Route};
+use crate::link::{Addresses, Link, Route, StoredTrust};
 use crate::report::SharedReport;
 use crate::status::LinkState;
 use crate::transcript::Transcript;
@@ -32,6 +32,7 @@ impl Node {
         let link = Link {
             transcript: Transcript::default(),
             addresses: Addresses::load(&host)?,
+            trust: StoredTrust::load(&host)?,
             host,
             overrides,
             key,

@@ -26,6 +26,10 @@ pub enum StateError {
         "{0} is damaged and was left as it is; restore it, or delete it to go on as the same node without its history, which runs its hooks again"
     )]
     DamagedJournal(String),
+    #[error(
+        "{0} is damaged and was left as it is; restore it, or delete it and give the machine a pool token from the present secrets file"
+    )]
+    DamagedTrust(String),
     #[error("another muster-agent is using {}; stop it first", .0.display())]
     Locked(std::path::PathBuf),
 }

@@ -3,6 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use muster_core::model::Time;
+use muster_proto::Secret;
 use serde::{Deserialize, Serialize};
 
 use crate::sealing::SealingKey;
@@ -29,14 +30,15 @@ pub enum BackupError {
     Sealed,
 }
 
-fn key(secrets: &Secrets) -> Option<SealingKey> {
-    SealingKey::derive("muster backup", secrets.token_key.expose().as_bytes())
+fn key(token_key: &Secret) -> Option<SealingKey> {
+    SealingKey::derive("muster backup", token_key.expose().as_bytes())
 }
 
 impl Backup {
     /// A line of heading, then the nonce and the sealed JSON in Base64.
     pub fn seal(&self, secrets: &Secrets) -> Option<String> {
-        let text = BASE64_STANDARD.encode(key(secrets)?.seal("", serde_json::to_vec(self).ok()?)?);
+        let sealed = key(&secrets.token_key)?.seal("", serde_json::to_vec(self).ok()?)?;
+        let text = BASE64_STANDARD.encode(sealed);
         let lines = text
             .as_bytes()
             .chunks(LINE_CHARS)
@@ -56,12 +58,13 @@ impl Backup {
         if version > VERSION {
             return Err(BackupError::Newer(version));
         }
-        let open = || {
+        let open = |token_key| {
             let mut bytes = BASE64_STANDARD
                 .decode(String::from_iter(body.split_whitespace()))
                 .ok()?;
-            serde_json::from_slice(key(secrets)?.open("", &mut bytes)?).ok()
+            serde_json::from_slice(key(token_key)?.open("", &mut bytes)?).ok()
         };
-        open().ok_or(BackupError::Sealed)
+        let opened = secrets.all_token_keys().find_map(open);
+        opened.ok_or(BackupError::Sealed)
     }
 }

@@ -3,8 +3,9 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
-use muster_proto::dial::{self, Channel, DialError};
+use muster_proto::dial::{self, Channel, Connection, DialError};
 use muster_proto::text::printable;
+use muster_proto::trust::Bundle;
 use muster_proto::v1::operator_client::OperatorClient;
 use muster_proto::{CoordinatorAddress, Digest, Identity, tls};
 use tonic::Code;
@@ -83,9 +84,10 @@ pub enum Holder {
 }
 
 impl Holder {
+    /// For the owner this is the cluster's first CA, which stays the same across rotations.
     pub fn ca(&self) -> Result<Digest, PkiError> {
         match self {
-            Self::Owner(secrets) => Ok(secrets.authority()?.fingerprint()),
+            Self::Owner(secrets) => secrets.first_ca(),
             Self::Teammate(credential) => Ok(credential.ca()),
         }
     }
@@ -100,9 +102,9 @@ pub struct Client {
 
 impl Client {
     pub fn new(addresses: Vec<CoordinatorAddress>, secrets: &Secrets) -> Result<Self, PkiError> {
-        let holder = Holder::Owner(secrets.clone().into());
         // Secrets with a damaged CA fail here, and not at the first call.
-        holder.ca()?;
+        secrets.authorities()?;
+        let holder = Holder::Owner(secrets.clone().into());
         Ok(Self {
             addresses,
             holder,
@@ -115,19 +117,43 @@ impl Client {
     }
 
     pub async fn connect(&self) -> Result<OperatorClient<Channel>, ClientError> {
-        // The owner's is made anew each time, since a command may run for longer than one lasts.
-        let credential = match &self.holder {
-            Holder::Owner(secrets) => secrets.authority()?.credential(&Identity::Owner)?,
-            Holder::Teammate(credential) => credential.for_tls(),
+        let connection = match &self.holder {
+            Holder::Owner(secrets) => self.dial_as_owner(secrets).await?,
+            Holder::Teammate(credential) => {
+                let trust = Bundle::of_ca(credential.ca());
+                self.dial(&trust, credential.for_tls()).await?
+            }
         };
-        let tls =
-            tls::client_config(self.holder.ca()?, Some(credential)).map_err(PkiError::from)?;
-        let connection = dial::dial(&self.addresses, &tls).await?;
         if let Some(memory) = &self.memory {
             // A convenience, which a read-only home must not turn into an error.
             let _ = remember(memory, &(self.address_list() + "\n"));
         }
         Ok(OperatorClient::new(connection.channel).max_decoding_message_size(MAX_ANSWER_BYTES))
+    }
+
+    /// During a rotation the coordinator may have only one of the two CAs, as after it was rebuilt.
+    async fn dial_as_owner(&self, secrets: &Secrets) -> Result<Connection, ClientError> {
+        let mut trust = secrets.bundle()?;
+        let mut dialled = Err(DialError::NoAddress.into());
+        for authority in secrets.authorities()? {
+            trust.cas = [authority.fingerprint()].into();
+            // It is made anew each time, since a command may run for longer than one lasts.
+            let credential = authority.credential(&Identity::Owner)?;
+            dialled = self.dial(&trust, credential).await;
+            if !matches!(dialled, Err(ClientError::Dial(DialError::WrongCa { .. }))) {
+                break;
+            }
+        }
+        dialled
+    }
+
+    async fn dial(
+        &self,
+        trust: &Bundle,
+        credential: tls::ClientCredential,
+    ) -> Result<Connection, ClientError> {
+        let tls = tls::client_config_for(trust, Some(credential)).map_err(PkiError::from)?;
+        Ok(dial::dial(&self.addresses, &tls).await?)
     }
 }
 

@@ -8,7 +8,7 @@
 //! 4. `archive` keeps the snapshots, and tells `control` of them.
 //! 5. `control` has the one loop that feeds the planner, commits its decisions, and only then
 //!    publishes them.
-//! 6. `store`, `history`, `artifacts` and `lease` keep state.
+//! 6. `store`, `history`, `artifacts`, `keyring` and `lease` keep state.
 //!
 //! `cli` and `web` are clients. They reach a coordinator through `client`, over gRPC.
 
@@ -33,8 +33,10 @@ mod artifacts;
 mod control;
 mod file_chunks;
 mod history;
+mod keyring;
 mod lease;
 mod metrics;
+mod private_file;
 mod random;
 mod rpc;
 mod sealing;

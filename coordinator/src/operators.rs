@@ -32,6 +32,28 @@ pub struct Teammate {
     pub role: Role,
     pub added_by: String,
     pub added: Time,
+    /// The CA of the key's certificate. Without one, it is the cluster's first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ca: Option<Digest>,
+    /// The credential that this one has replaced during a rotation. It works as long as its CA does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaced: Option<ReplacedCredential>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReplacedCredential {
+    pub key: Digest,
+    pub ca: Digest,
+}
+
+impl Teammate {
+    pub(crate) fn has_key(&self, key: Digest) -> bool {
+        self.key == key || self.replaced.is_some_and(|it| it.key == key)
+    }
+
+    pub(crate) fn has_credential_of(&self, ca: Digest, first_ca: Digest) -> bool {
+        self.ca.unwrap_or(first_ca) == ca || self.replaced.is_some_and(|it| it.ca == ca)
+    }
 }
 
 /// A list of who may, not of who may not: a new store lets nobody in who was revoked under the old.

@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::ensure;
 
 use crate::control::{Control, Heartbeat, STUCK_AFTER, State};
-use crate::pki::{NODE_CERTIFICATE_LIFETIME, ServerIdentity};
+use crate::keyring::Keyring;
+use crate::pki::{Identities, NODE_CERTIFICATE_LIFETIME, ServerIdentity};
 use crate::secrets::Secrets;
 use crate::server::Server;
 use crate::standby;
@@ -22,10 +23,10 @@ pub enum Credentials {
 }
 
 impl Credentials {
-    fn split(self) -> anyhow::Result<(ServerIdentity, Option<Secrets>)> {
+    fn split(self) -> anyhow::Result<(Identities, Option<Secrets>)> {
         Ok(match self {
-            Self::Identity(identity) => (identity, None),
-            Self::Secrets(secrets) => (secrets.server_identity()?, Some(secrets)),
+            Self::Identity(identity) => (Identities::only(identity)?, None),
+            Self::Secrets(secrets) => (secrets.identities()?, Some(secrets)),
         })
     }
 }
@@ -60,8 +61,9 @@ impl Coordinator {
         credentials: Credentials,
     ) -> anyhow::Result<Self> {
         let store = Store::open(state_dir)?;
-        let (identity, secrets) = credentials.split()?;
-        let server = Server::open(address, state_dir, identity, secrets)?;
+        let (identities, secrets) = credentials.split()?;
+        let keyring = Keyring::in_memory(identities);
+        let server = Server::open(address, state_dir, keyring, secrets)?;
         let (trust, stored) = store.load()?;
         let state = server.load_state(trust, stored)?;
         Ok(Self {
@@ -82,20 +84,20 @@ impl Coordinator {
         settings: DatabaseSettings,
     ) -> anyhow::Result<Self> {
         let state_dir_lock = store::claim_folder(state_dir)?;
-        let (identity, secrets) = credentials.split()?;
+        let (identities, secrets) = credentials.split()?;
         // If the database's URL were ever lost, that store would become active beside the others.
         ensure!(
             !state_dir.join("muster.db").exists(),
             "{} has a store of its own; take a `muster backup` of that without the database, and then move muster.db* away",
             state_dir.display()
         );
+        let keyring = Keyring::in_folder(identities, state_dir)?;
         let database = Postgres {
             settings,
-            key: identity.database_key()?,
-            cluster: identity.ca(),
+            keyring: keyring.clone(),
         };
         Ok(Self {
-            server: Server::open(address, state_dir, identity, secrets)?,
+            server: Server::open(address, state_dir, keyring, secrets)?,
             store_mode: StoreMode::Shared {
                 database: Box::new(database),
                 state_dir_lock,

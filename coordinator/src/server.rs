@@ -3,12 +3,10 @@
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use muster_core::model::Stored;
-use muster_proto::Digest;
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinSet;
@@ -17,8 +15,9 @@ use crate::archive::{self, Archive};
 use crate::artifacts::Artifacts;
 use crate::control::{Control, Keys, State};
 use crate::history::History;
+use crate::keyring::Keyring;
 use crate::lease::Fence;
-use crate::pki::{NODE_CERTIFICATE_LIFETIME, ServerIdentity};
+use crate::pki::NODE_CERTIFICATE_LIFETIME;
 use crate::secrets::Secrets;
 use crate::store::{StoreError, Trust};
 use crate::{metrics, rpc};
@@ -30,9 +29,7 @@ pub struct Server {
     // These belong to no runtime, so the ports stay open when a standby becomes active.
     rpc_socket: std::net::TcpListener,
     metrics_socket: Option<std::net::TcpListener>,
-    pub tls: Arc<rustls::ServerConfig>,
-    /// The fingerprint of the CA that signed the TLS identity.
-    ca: Digest,
+    pub keyring: Keyring,
     /// The secrets that the coordinator was started with. Those in the store come first.
     initial_secrets: Option<Secrets>,
     state_dir: PathBuf,
@@ -53,7 +50,7 @@ impl Server {
     pub fn open(
         address: SocketAddr,
         state_dir: &Path,
-        identity: ServerIdentity,
+        keyring: Keyring,
         initial_secrets: Option<Secrets>,
     ) -> anyhow::Result<Self> {
         let rpc_socket = listen(address)
@@ -61,8 +58,7 @@ impl Server {
         Ok(Self {
             rpc_socket,
             metrics_socket: None,
-            ca: identity.ca(),
-            tls: identity.tls_config()?,
+            keyring,
             initial_secrets,
             state_dir: state_dir.to_owned(),
             history: History::open(state_dir),
@@ -92,14 +88,18 @@ impl Server {
     pub fn load_state(&self, trust: Trust, stored: Stored) -> anyhow::Result<State> {
         let secrets = trust.secrets.or_else(|| self.initial_secrets.clone());
         let keys = secrets.map(Keys::new).transpose()?;
-        ensure!(
-            keys.as_ref()
-                .is_none_or(|keys| keys.authority.fingerprint() == self.ca),
-            "the store in {} belongs to a cluster with other secrets; use those, or another --state folder",
-            self.state_dir.display()
-        );
+        if let Some(keys) = &keys {
+            let own = self.keyring.current();
+            ensure!(
+                own.iter().any(|identity| keys.identities.knows(identity)),
+                "the store in {} belongs to a cluster with other secrets, or is from before a rotation of these; use its secrets, or another --state folder",
+                self.state_dir.display()
+            );
+            self.keyring.set(keys.identities.clone());
+        }
         Ok(State::new(
             keys,
+            self.keyring.clone(),
             trust.operators.unwrap_or_default(),
             stored,
             self.history.clone(),
@@ -132,7 +132,7 @@ impl Server {
         archive_task.spawn(archive::keep_up(self.archive.clone(), control.clone()));
         let calls = rpc::serve(
             listeners.rpc,
-            self.tls.clone(),
+            self.keyring.clone(),
             control,
             self.artifacts.clone(),
             self.archive.clone(),
@@ -214,8 +214,8 @@ mod tests {
         let ca = secrets.authority().unwrap().fingerprint();
         let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
         let store = Store::open(dir.path()).unwrap();
-        let identity = secrets.server_identity().unwrap();
-        let mut server = Server::open(any_port, dir.path(), identity, Some(secrets)).unwrap();
+        let keyring = Keyring::in_memory(secrets.identities().unwrap());
+        let mut server = Server::open(any_port, dir.path(), keyring, Some(secrets)).unwrap();
         let address = server.address().unwrap().to_string().parse().unwrap();
         let metrics = server.listen_for_metrics(any_port).unwrap();
         let (trust, stored) = store.load().unwrap();

@@ -43,6 +43,9 @@ pub const KERNEL_LOG: &str = "check.kernel-log";
 /// The agent reports what a command in a task has printed.
 pub const KEEPS_OUTPUT: &str = "step.keeps-output";
 
+/// The agent keeps a `TrustBundle`, and so follows a rotation of keys.
+pub const TRUST: &str = "trust";
+
 /// What this release's agent understands.
 pub const SUPPORTED: &[&str] = &[
     "check.command",
@@ -83,6 +86,7 @@ pub const SUPPORTED: &[&str] = &[
     "step.wait",
     "step.wait.service",
     "task.interruption",
+    TRUST,
 ];
 
 /// Stands for a step or check that this build could not decode. No agent supports it.

@@ -50,9 +50,14 @@ pub enum DialError {
     },
     #[error(
         "the server at {address} has a different CA from the one in this token or secrets file; \
-         check the address, and that both come from the same `muster init`"
+         check the address, and that both come from the same `muster init` and neither is from before a `muster rotate ca`"
     )]
     WrongCa { address: CoordinatorAddress },
+    #[error(
+        "the server at {address} has a key that `muster rotate` has replaced; \
+         if it is your coordinator, give it the present output of `muster identity`"
+    )]
+    FormerKey { address: CoordinatorAddress },
     #[error(
         "the certificate of {address} is not valid at the time that this machine's clock shows; set the clock"
     )]
@@ -85,7 +90,7 @@ impl DialError {
         match self {
             Self::NoAddress => 0,
             Self::Dns { .. } | Self::Connect { .. } | Self::Tls { .. } => 1,
-            Self::WrongCa { .. } | Self::Clock { .. } => 2,
+            Self::WrongCa { .. } | Self::FormerKey { .. } | Self::Clock { .. } => 2,
             Self::Standby { .. } => 3,
         }
     }
@@ -247,6 +252,7 @@ fn handshake_error(address: CoordinatorAddress, cause: io::Error) -> DialError {
         Some(rustls::Error::InvalidCertificate(Bad::UnknownIssuer)) => {
             DialError::WrongCa { address }
         }
+        Some(rustls::Error::InvalidCertificate(Bad::Revoked)) => DialError::FormerKey { address },
         Some(rustls::Error::InvalidCertificate(
             Bad::NotValidYet
             | Bad::NotValidYetContext { .. }

@@ -14,6 +14,7 @@ pub mod secret;
 pub mod task;
 pub mod text;
 pub mod token;
+pub mod trust;
 
 pub mod address;
 #[cfg(feature = "transport")]

@@ -12,10 +12,21 @@ use rustls::{
 };
 
 use crate::Digest;
+use crate::trust::Bundle;
 
 /// A coordinator that is not the active one chooses this in place of HTTP/2, says why in one line,
 /// and closes. So a client with several addresses finds the right one without a call.
 pub const STANDBY_PROTOCOL: &[u8] = b"muster-standby";
+
+/// A client offers this, with a fingerprint after it, for each CA that it accepts. No server ever
+/// chooses it. It tells a coordinator that has two CAs which certificate to show.
+const CA_PROTOCOL: &str = "muster-ca-";
+
+/// The CA that one of a client's protocols names.
+pub fn ca_of_protocol(protocol: &[u8]) -> Option<Digest> {
+    let fingerprint = str::from_utf8(protocol).ok()?.strip_prefix(CA_PROTOCOL)?;
+    fingerprint.parse().ok()
+}
 
 /// The key exchanges are named here because the library's first choice, P-384, costs several
 /// times as much per handshake.
@@ -44,10 +55,17 @@ pub fn client_config(
     ca: Digest,
     credential: Option<ClientCredential>,
 ) -> Result<Arc<ClientConfig>, Error> {
+    client_config_for(&Bundle::of_ca(ca), credential)
+}
+
+pub fn client_config_for(
+    trust: &Bundle,
+    credential: Option<ClientCredential>,
+) -> Result<Arc<ClientConfig>, Error> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Trust::PinnedCa(ca)));
+        .with_custom_certificate_verifier(Arc::new(Trust::Bundle(trust.clone())));
     let mut config = match credential {
         Some(ClientCredential { certificate, key }) => {
             builder.with_client_auth_cert(vec![certificate], key)?
@@ -55,6 +73,10 @@ pub fn client_config(
         None => builder.with_no_client_auth(),
     };
     config.alpn_protocols = vec![b"h2".to_vec(), STANDBY_PROTOCOL.to_vec()];
+    for ca in &trust.cas {
+        let protocol = format!("{CA_PROTOCOL}{ca}");
+        config.alpn_protocols.push(protocol.into_bytes());
+    }
     Ok(Arc::new(config))
 }
 
@@ -63,6 +85,8 @@ pub fn client_config(
 pub enum Trust {
     /// The server sends its CA along, and that CA must have this fingerprint.
     PinnedCa(Digest),
+    /// The same for any of the bundle's CAs, unless the certificate is a former one.
+    Bundle(Bundle),
     /// One of these CAs must have signed its certificate, which may be for any name.
     SignedBy(RootCertStore),
     /// The server is not verified, so whoever is on the path can pose as it.
@@ -78,21 +102,29 @@ impl ServerCertVerifier for Trust {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let algorithms = provider().signature_verification_algorithms.all;
-        if let Self::SignedBy(roots) = self {
+        let verify_signed_by = |roots: &RootCertStore, chain: &[CertificateDer<'_>]| {
+            let algorithms = provider().signature_verification_algorithms.all;
             let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, chain, now, algorithms)?;
-        }
-        if let Self::PinnedCa(fingerprint) = self {
+            verify_server_cert_signed_by_trust_anchor(&certificate, roots, chain, now, algorithms)
+        };
+        let verify_pinned = |trust: &Bundle| {
             let ca = chain
                 .iter()
-                .find(|ca| Digest::of(ca) == *fingerprint)
+                .find(|ca| trust.cas.contains(&Digest::of(ca)))
                 .ok_or(CertificateError::UnknownIssuer)?;
+            if trust.former_certificates.contains(&Digest::of(certificate)) {
+                return Err(CertificateError::Revoked.into());
+            }
             let mut roots = RootCertStore::empty();
             roots.add(ca.clone())?;
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&certificate, &roots, &[], now, algorithms)?;
-            verify_server_name(&certificate, name)?;
+            verify_signed_by(&roots, &[])?;
+            verify_server_name(&ParsedCertificate::try_from(certificate)?, name)
+        };
+        match self {
+            Self::PinnedCa(ca) => verify_pinned(&Bundle::of_ca(*ca))?,
+            Self::Bundle(trust) => verify_pinned(trust)?,
+            Self::SignedBy(roots) => verify_signed_by(roots, chain)?,
+            Self::Anyone => {}
         }
         Ok(ServerCertVerified::assertion())
     }

@@ -117,9 +117,14 @@ fn a_coordinator_with_only_its_identity_waits_for_apply_and_then_needs_no_operat
     site.wait();
     assert!(site.muster(&["apply"]).ok().contains("was applied already"));
 
-    // Its certificate shows a new store that the node had been approved.
-    site.lose_store(&serve);
+    // A backup shows a new store that the node had been approved, and its certificate alone does not.
+    site.muster(&["backup", "last.backup"]).ok();
+    site.delete_store();
+    site.serve(&serve);
+    site.muster(&["restore", "last.backup", "--apply"]).ok();
     site.wait();
+    site.lose_store(&serve);
+    site.node("n1", "pending", "approval");
 }
 
 #[test]

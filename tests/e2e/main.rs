@@ -25,6 +25,7 @@ mod limits;
 mod machines;
 mod node_scripts;
 mod reference;
+mod rotation;
 mod scripts;
 mod secrets;
 mod snapshots;

@@ -439,3 +439,49 @@ fn the_first_releases_tables_open_whole() {
     );
     site.muster(&["--secrets", "ada.operator", "status"]).ok();
 }
+
+#[test]
+fn standbys_follow_a_rotation_and_the_old_identity_then_opens_nothing() {
+    for subject in ["ca", "coordinator"] {
+        let (mut site, database) = site(SPEC);
+        site.write("old.pem", &site.muster(&["identity"]).ok());
+        let start = |site: &Site, state: &str, address: &str, identity: &str| {
+            site.start_coordinator(state, address, &["--identity", identity])
+        };
+        let (first, first_address) = start(&site, "a", "127.0.0.1:0", "old.pem");
+        first.says(ACTIVE);
+        let (second, second_address) = start(&site, "b", "127.0.0.1:0", "old.pem");
+        second.says("it is a standby for");
+        site.address = format!("{first_address},{second_address}");
+        site.muster(&["apply"]).ok();
+        let _agent = site.agent("n1", "nodes", 1);
+        site.wait();
+        let sealed_spec =
+            || database.sql("SELECT md5(body) FROM muster_records WHERE kind = 'applied'");
+        let before = sealed_spec();
+
+        site.muster(&["rotate", subject]).ok();
+        assert_ne!(sealed_spec(), before);
+        second.says("following a rotation");
+        site.write("new.pem", &site.muster(&["identity"]).ok());
+        for (state, identity) in [("late-old", "old.pem"), ("late-new", "new.pem")] {
+            let (late, _) = start(&site, state, "127.0.0.1:0", identity);
+            late.says("it is a standby for");
+        }
+
+        // The standby is away for the last stage, and its startup script has the old identity.
+        drop(second);
+        site.muster(&["rotate", "finish", "--yes"]).ok();
+        let (second, _) = start(&site, "b", &second_address, "old.pem");
+        second.says("it is a standby for");
+        first.signal("TERM");
+        second.says(ACTIVE);
+        change_the_note(&site, "second-words");
+
+        let secrets = database.sql("SELECT count(*) FROM muster_records WHERE kind = 'secrets'");
+        assert_eq!(secrets, "1");
+        let thief = ["serve", "--listen", "127.0.0.1:0", "--state", "thief"];
+        site.muster(&[&thief[..], &["--identity", "old.pem"]].concat())
+            .fails(1, "a rotation has dropped this coordinator's identity");
+    }
+}

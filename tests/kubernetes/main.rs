@@ -30,6 +30,7 @@ mod recovery;
 mod released;
 mod resizing;
 mod rke2;
+mod rotation;
 mod salt;
 mod standby;
 mod stock;

@@ -44,7 +44,7 @@ impl LinkError {
             Self::Refused(_)
                 | Self::Removed(_)
                 | Self::PerhapsRemoved(_)
-                | Self::Dial(DialError::WrongCa { .. })
+                | Self::Dial(DialError::WrongCa { .. } | DialError::FormerKey { .. })
         )
     }
 }

@@ -5,16 +5,18 @@ mod error;
 mod logs;
 mod redial;
 mod route;
+mod trust;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use muster_proto::dial::{self, Connection, MAX_MESSAGE_BYTES};
 use muster_proto::tls::{self, ClientCredential};
+use muster_proto::trust::Bundle;
 use muster_proto::v1::agent_client::AgentClient;
 use muster_proto::v1::{
-    AgentMessage, Assignment, EnrolRequest, Hello, Instance, agent_message, coordinator_message,
-    enrol_response,
+    AgentMessage, Assignment, EnrolRequest, Hello, Instance, TrustBundle, agent_message,
+    coordinator_message, enrol_response,
 };
 use muster_proto::{Digest, NodeName, PoolToken, capability};
 use rustls::ClientConfig;
@@ -34,12 +36,14 @@ pub use addresses::Addresses;
 use error::LinkError;
 use redial::Redial;
 pub use route::Route;
+pub use trust::StoredTrust;
 
 pub struct Link {
     pub host: Host,
     pub overrides: Overrides,
     pub key: NodeKey,
     pub addresses: Addresses,
+    pub trust: StoredTrust,
     pub report: SharedReport,
     pub transcript: Transcript,
     pub assignments: watch::Sender<Option<Assignment>>,
@@ -104,14 +108,21 @@ impl Link {
             (Err(_), Some(enrolment)) => (enrolment.ca, None),
             (Err(error), None) => return Err(error.into()),
         };
-        let enrolment = match self.key.enrolment() {
-            Some(known) if known.ca == ca && !history.doubt_certificate => known.clone(),
+        let enrolment = match self.enrolment_under(ca) {
+            Some(known) if !history.doubt_certificate => known,
             _ => self.enrol(&config, ca, token).await?,
         };
         let tls = self.update_route(&config, &enrolment)?;
         let connection = self.dial(&config, ca, &tls).await?;
         history.doubt_certificate = true;
         self.attach(&config, connection, enrolment, history).await
+    }
+
+    /// The node's enrolment, unless that is in another cluster than the one of this CA.
+    fn enrolment_under(&self, ca: Digest) -> Option<Enrolment> {
+        let known = self.key.enrolment()?.clone();
+        let is_same_cluster = self.trust.for_ca(ca).knows(known.ca);
+        is_same_cluster.then_some(Enrolment { ca, ..known })
     }
 
     async fn dial(
@@ -128,7 +139,8 @@ impl Link {
         config: &Config,
         enrolment: &Enrolment,
     ) -> Result<Arc<ClientConfig>, LinkError> {
-        let tls = tls_config(enrolment.ca, Some(self.key.credential(enrolment)))?;
+        let trust = self.trust.for_ca(enrolment.ca);
+        let tls = tls_config(&trust, Some(self.key.credential(enrolment)))?;
         self.route.set(
             self.addresses.for_config(&config.coordinator, enrolment.ca),
             tls.clone(),
@@ -142,7 +154,7 @@ impl Link {
         ca: Digest,
         token: Option<PoolToken>,
     ) -> Result<Enrolment, LinkError> {
-        let previous = self.key.enrolment().filter(|known| known.ca == ca).cloned();
+        let previous = self.enrolment_under(ca);
         let previous = previous.as_ref();
         let name = match (previous, &config.name) {
             (Some(known), _) => known.name.clone(),
@@ -150,7 +162,8 @@ impl Link {
             (None, None) => name_from(&facts::hostname(&self.host))?.to_string(),
         };
         // The handshake has proved the CA before the token goes anywhere.
-        let connection = self.dial(config, ca, &tls_config(ca, None)?).await?;
+        let tls = tls_config(&self.trust.for_ca(ca), None)?;
+        let connection = self.dial(config, ca, &tls).await?;
         let mut request = EnrolRequest {
             token: token.map(|token| token.to_secret()),
             name,
@@ -208,7 +221,7 @@ impl Link {
         &mut self,
         config: &Config,
         connection: Connection,
-        enrolment: Enrolment,
+        mut enrolment: Enrolment,
         history: &mut History,
     ) -> Result<Infallible, LinkError> {
         self.report.update(|report| {
@@ -236,8 +249,11 @@ impl Link {
         let reports = WatchStream::new(self.report.watch()).map(agent_message::Kind::Report);
         let (mut logs, logged) = logs::Logs::start(self.host.clone(), self.transcript.clone());
         let (mut commands, progress) = Commands::new(self.host.clone(), self.transcript.clone());
+        let stored_bundle = watch::Sender::new(TrustBundle::default());
+        let bundles =
+            WatchStream::from_changes(stored_bundle.subscribe()).map(agent_message::Kind::Trust);
         let outgoing = tokio_stream::once(hello)
-            .chain(reports.merge(logged).merge(progress))
+            .chain(reports.merge(logged).merge(progress).merge(bundles))
             .map(|kind| AgentMessage { kind: Some(kind) });
         let mut client =
             AgentClient::new(connection.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -255,7 +271,8 @@ impl Link {
         }
         history.doubt_certificate = false;
         history.pauses.connected();
-        self.state.send_replace(LinkState::Up(enrolment.name));
+        self.state
+            .send_replace(LinkState::Up(enrolment.name.clone()));
         while let Some(message) = incoming.message().await? {
             match message.kind {
                 Some(coordinator_message::Kind::Assignment(assignment)) => {
@@ -265,8 +282,15 @@ impl Link {
                     self.accept_assignment(assignment);
                 }
                 Some(coordinator_message::Kind::Renewal(issued)) => {
-                    let renewed = self.key.accept(&self.host, enrolment.ca, issued).await?;
-                    self.update_route(config, &renewed)?;
+                    enrolment = self.key.accept(&self.host, enrolment.ca, issued).await?;
+                    self.update_route(config, &enrolment)?;
+                }
+                Some(coordinator_message::Kind::Trust(sent)) => {
+                    let is_stored = self.store_trust(enrolment.ca, &sent).await;
+                    if is_stored {
+                        self.update_route(config, &enrolment)?;
+                        stored_bundle.send_replace(sent);
+                    }
                 }
                 Some(coordinator_message::Kind::ServiceLogs(request)) => logs.answer(request),
                 Some(coordinator_message::Kind::Exec(orders)) => commands.follow(orders),
@@ -274,6 +298,20 @@ impl Link {
             }
         }
         Err(LinkError::Lost("the coordinator closed it".into()))
+    }
+
+    /// Returns whether the bundle is on disk. A node whose disk is full stays connected, so that an
+    /// operator can mend it, and the coordinator names it as one that has not followed.
+    async fn store_trust(&mut self, ca: Digest, sent: &TrustBundle) -> bool {
+        let Some(bundle) = Bundle::from_message(sent) else {
+            tracing::error!("ignoring a trust bundle that cannot be read");
+            return false;
+        };
+        let stored = self.trust.follow(&self.host, ca, bundle).await;
+        if let Err(error) = &stored {
+            tracing::error!("cannot follow the rotation of keys: {error}");
+        }
+        stored.is_ok()
     }
 
     /// The coordinator checks capabilities too; this makes sure that nothing is ever half applied.
@@ -291,10 +329,10 @@ impl Link {
 }
 
 fn tls_config(
-    ca: Digest,
+    trust: &Bundle,
     credential: Option<ClientCredential>,
 ) -> Result<Arc<ClientConfig>, LinkError> {
-    tls::client_config(ca, credential).map_err(|cause| LinkError::Key(cause.to_string()))
+    tls::client_config_for(trust, credential).map_err(|cause| LinkError::Key(cause.to_string()))
 }
 
 /// "localhost" is what a machine is called before its cloud has named it.

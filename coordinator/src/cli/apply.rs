@@ -24,7 +24,7 @@ fn request(checked: &Checked, client: &Client) -> anyhow::Result<ApplyRequest> {
         spec: serde_json::to_string(&checked.spec)?,
         inputs: Some(Secret::new(serde_json::to_string(&checked.inputs)?)),
         secrets_sha256: match &client.holder {
-            Holder::Owner(secrets) => secrets.digest()?.to_string(),
+            Holder::Owner(secrets) => secrets.active_digest()?.to_string(),
             Holder::Teammate(_) => String::new(),
         },
         ..ApplyRequest::default()

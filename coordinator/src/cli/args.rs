@@ -13,6 +13,7 @@ use super::agent::AgentCommand;
 use super::fabric::FabricCommand;
 use super::kubeconfig::KubeconfigArgs;
 use super::operating::{OperatingCommand, RolloutCommand};
+use super::rotate::RotateCommand;
 use super::spec::SpecCommand;
 use crate::operators::Role;
 use crate::user_data::Format;
@@ -177,6 +178,9 @@ pub enum Command {
     /// Upgrade the nodes' agents
     #[command(subcommand)]
     Agent(AgentCommand),
+    /// Replace muster's own keys, in stages and with no new machines
+    #[command(subcommand)]
+    Rotate(RotateCommand),
     /// Test RDMA ports against each other, and show the results
     #[command(subcommand)]
     Fabric(FabricCommand),

@@ -30,6 +30,7 @@ mod progress;
 mod push;
 mod remote;
 mod restoring;
+mod rotate;
 mod screen;
 mod serve;
 mod snapshots;
@@ -141,6 +142,7 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
             block_on(operating::operate(&global, command))
         }
         Command::Agent(command) => block_on(agent::agent(&global, command)),
+        Command::Rotate(command) => block_on(rotate::rotate(&global, command)),
         Command::Fabric(command) => block_on(fabric::fabric(&global, command)),
         Command::Rollout(command) => block_on(operating::rollout(&global, command)),
         Command::Cluster(ClusterCommand::Restore(args)) => {
@@ -176,7 +178,7 @@ fn execute(Cli { global, command }: Cli) -> anyhow::Result<()> {
 fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(command);
-    // A name lookup cannot be cancelled, and must not wait_if_transient a time-out.
+    // A name lookup cannot be cancelled, and must not outlast a time-out.
     runtime.shutdown_background();
     outcome
 }

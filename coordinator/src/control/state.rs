@@ -9,24 +9,27 @@ use std::time::Duration;
 use muster_core::Checked;
 use muster_core::model::{Change, Provenance, SigningRequest, Stored, Time};
 use muster_core::planner::{
-    Admission, Application, AttachError, Decision, Declined, Planner, Refusal,
+    Admission, Application, AttachError, Decision, Declined, Issuer, Planner, Refusal,
 };
 use muster_proto::text::{excerpt, with_their_lines};
+use muster_proto::trust::Bundle;
 use muster_proto::v1::coordinator_message::Kind as Message;
-use muster_proto::v1::{ApplyResponse, Hello, Report, ServiceLog, ServiceLogsRequest, Text};
+use muster_proto::v1::{
+    ApplyResponse, Hello, Report, ServiceLog, ServiceLogsRequest, Text, TrustBundle,
+};
 use muster_proto::{Digest, NodeName, Secret, capability, refusal};
 use tokio::sync::{oneshot, watch};
 
 use super::clock::Clock;
 use super::early::EarlyCallers;
 use super::exec::ExecChannel;
+use super::keys::Keys;
 use super::outbox::Outbox;
 use super::refusals::Refusals;
 use crate::history::{self, Author, History, Kind};
+use crate::keyring::Keyring;
 use crate::operators::Operators;
-use crate::pki::{Authority, PkiError};
 use crate::random::fill_random;
-use crate::secrets::Secrets;
 use crate::store::Trust;
 
 const SERVICE_LOG_LINES: usize = 30;
@@ -40,21 +43,6 @@ type SnapshotAnswer = oneshot::Receiver<Result<(), Declined>>;
 
 /// Ready once a server has supplied a kubeconfig, or has failed to.
 type KubeconfigAnswer = oneshot::Receiver<Result<Secret, Declined>>;
-
-/// The secrets, ready for use.
-pub struct Keys {
-    pub secrets: Secrets,
-    pub authority: Authority,
-}
-
-impl Keys {
-    pub fn new(secrets: Secrets) -> Result<Self, PkiError> {
-        Ok(Self {
-            authority: secrets.authority()?,
-            secrets,
-        })
-    }
-}
 
 /// How a spec is to be applied; see `ApplyRequest`.
 #[derive(Clone, Default)]
@@ -93,6 +81,9 @@ pub struct State {
     /// The writes for those records that have not been committed yet.
     unsaved_restored: Vec<Change>,
     keys: watch::Sender<Option<Arc<Keys>>>,
+    /// The keys that the next commit stores.
+    unsaved_keys: Option<Arc<Keys>>,
+    keyring: Keyring,
     operators: watch::Sender<Operators>,
     unsaved: Trust,
     links: HashMap<NodeName, Link>,
@@ -107,7 +98,13 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(keys: Option<Keys>, operators: Operators, stored: Stored, history: History) -> Self {
+    pub fn new(
+        keys: Option<Keys>,
+        keyring: Keyring,
+        operators: Operators,
+        stored: Stored,
+        history: History,
+    ) -> Self {
         let clock = Clock::start();
         Self {
             restored: if stored.applied.is_none() {
@@ -120,6 +117,8 @@ impl State {
                 .as_ref()
                 .and_then(|keys| Planner::restore(stored, keys.secrets.join.clone(), clock.now())),
             keys: watch::Sender::new(keys.map(Arc::new)),
+            unsaved_keys: None,
+            keyring,
             operators: watch::Sender::new(operators),
             unsaved: Trust::default(),
             links: HashMap::new(),
@@ -154,6 +153,18 @@ impl State {
         self.keys.subscribe()
     }
 
+    /// The keys as they are after the next commit.
+    pub fn latest_keys(&self) -> Option<Arc<Keys>> {
+        let unsaved = self.unsaved_keys.clone();
+        unsaved.or_else(|| self.keys.borrow().clone())
+    }
+
+    /// No connection and no node goes by them before they have been committed.
+    pub(super) fn replace_keys(&mut self, keys: Arc<Keys>) {
+        self.unsaved.secrets = Some(keys.secrets.clone());
+        self.unsaved_keys = Some(keys);
+    }
+
     pub fn planner(&self) -> Option<&Planner> {
         self.planner.as_ref()
     }
@@ -183,8 +194,10 @@ impl State {
             None
         };
         let keys = self.keys.borrow().clone().unwrap_or(keys);
+        if self.planner.is_none() {
+            self.replace_keys(keys.clone());
+        }
         let planner = self.planner.get_or_insert_with(|| {
-            self.unsaved.secrets = Some(keys.secrets.clone());
             Planner::new(spec.clone(), keys.secrets.join.clone(), now).with_restored(&self.restored)
         });
         self.keys.send_replace(Some(keys));
@@ -223,20 +236,24 @@ impl State {
         restored.retired.append(&mut self.restored.retired);
         self.unsaved_restored = restored.lasting_changes();
         self.restored = restored;
-        self.unsaved.secrets = Some(keys.secrets.clone());
+        self.replace_keys(keys.clone());
         self.keys.send_replace(Some(keys));
         self.edit_operators(|known| known.extend(operators.into_iter().flatten()));
         true
     }
 
     /// `None` while there is no spec.
-    pub fn enrol(&mut self, application: Application) -> Option<Result<Admission, Refusal>> {
+    pub fn enrol(
+        &mut self,
+        application: Application,
+        issuer: Issuer,
+    ) -> Option<Result<Admission, Refusal>> {
         let now = self.now();
         let planner = self.planner.as_mut()?;
         let source = application.source;
         let requested_name = application.name.clone();
         let known = planner.knows(application.key);
-        let admission = planner.enrol(application, now);
+        let admission = planner.enrol_with(application, issuer, now);
         match &admission {
             Err(refusal) => self.refuse(source, Some(requested_name), &refusal.to_string()),
             Ok(_) => self.refusals.forget(source, &requested_name),
@@ -275,6 +292,7 @@ impl State {
         &mut self,
         key: Digest,
         address: IpAddr,
+        shown_ca: Digest,
         hello: Hello,
         outbox: Outbox,
         exec: ExecChannel,
@@ -290,6 +308,10 @@ impl State {
         }
         let name = attached?;
         self.refusals.forget(address, &name);
+        if let Some(bundle) = self.bundle_for_nodes() {
+            self.with_planner(|planner, _| planner.note_handshake(&name, shown_ca));
+            outbox.put(Message::Trust(bundle));
+        }
         self.next_serial += 1;
         let serial = self.next_serial;
         let (end_sender, end) = oneshot::channel();
@@ -306,6 +328,23 @@ impl State {
             older.outbox.close(Some(tonic::Status::aborted(words)));
         }
         Ok((LinkId { name, serial }, end))
+    }
+
+    /// There is none before the cluster's first rotation, since a node's token then says it all.
+    fn bundle_for_nodes(&self) -> Option<TrustBundle> {
+        let keys = self.keys.borrow();
+        let rotated = keys.as_ref().filter(|keys| keys.secrets.is_rotated());
+        rotated.map(|keys| keys.bundle.to_message())
+    }
+
+    pub fn note_stored_bundle(&mut self, id: &LinkId, bundle: &TrustBundle) {
+        // No node can make the store keep more CAs than a rotation has.
+        let bundle = Bundle::from_message(bundle).filter(|bundle| bundle.cas.len() <= 2);
+        if let Some(bundle) = bundle
+            && self.is_current(id)
+        {
+            self.with_planner(|planner, _| planner.note_stored_bundle(&id.name, &bundle));
+        }
     }
 
     /// Within one batch a name can pass to a new key before the old stream is dismissed.
@@ -458,6 +497,9 @@ impl State {
     }
 
     pub(super) fn publish(&mut self, trust: Trust, decision: Decision) {
+        if let Some(keys) = self.unsaved_keys.take() {
+            self.publish_keys(keys);
+        }
         if let Some(operators) = trust.operators {
             self.operators.send_replace(operators);
         }
@@ -500,6 +542,18 @@ impl State {
             if let Some(waiter) = self.kubeconfig_waiters.remove(&id) {
                 // The operator may have given up waiting.
                 let _ = waiter.send(kubeconfig);
+            }
+        }
+    }
+
+    fn publish_keys(&self, keys: Arc<Keys>) {
+        let identities = keys.identities.clone();
+        // The nodes' streams wait for the keyring, and then sign with these keys.
+        self.keys.send_replace(Some(keys));
+        self.keyring.set(identities);
+        if let Some(bundle) = self.bundle_for_nodes() {
+            for link in self.links.values() {
+                link.outbox.put(Message::Trust(bundle.clone()));
             }
         }
     }

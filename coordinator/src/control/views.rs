@@ -12,6 +12,7 @@ impl State {
             Some(planner) => planner.status_of(request, self.now()),
             None => self.status_without_spec(),
         };
+        status.rotation = self.rotation_summary();
         status.refused = self.refusals.shown(self.now());
         // A machine that is missing from a pool may well be the one that is refused.
         let lacks_machines = status

@@ -34,6 +34,7 @@ pub enum Kind {
     ClusterRestore,
     Kubeconfig,
     Operator,
+    Rotate,
     Backup,
     Exec,
     /// How a command of `muster exec` has ended on one node.
@@ -110,6 +111,7 @@ impl Kind {
             Self::Fabric => ("fabric", Class::Node),
             Self::FabricCommand => ("fabric", Class::Operator),
             Self::Agent => ("agent", Class::Node),
+            Self::Rotate => ("rotate", Class::Operator),
             Self::AgentCommand => ("agent", Class::Operator),
             Self::Done => ("done", Class::Node),
             Self::Fail => ("fail", Class::Node),

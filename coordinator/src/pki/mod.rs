@@ -1,5 +1,6 @@
 //! muster's own CA. Every key is Ed25519: small enough for user-data, and cheap for a fleet's handshakes.
 
+mod identities;
 pub(crate) mod kubernetes;
 mod peer;
 mod server;
@@ -18,6 +19,7 @@ use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use serde::{Deserialize, Serialize};
 
 pub use crate::random::fill_random;
+pub(crate) use identities::{Identities, Served};
 pub use peer::{Peer, PublicKey};
 pub use server::ServerIdentity;
 
@@ -68,25 +70,36 @@ fn params(common_name: &str, lifetime: Duration) -> CertificateParams {
     params
 }
 
+impl KeyAndCertificate {
+    fn new(certificate: &rcgen::Certificate, key: &KeyPair) -> Self {
+        Self {
+            certificate: certificate.pem(),
+            key: Secret::new(key.serialize_pem()),
+        }
+    }
+
+    /// The SHA-256 of the certificate's DER.
+    pub(crate) fn fingerprint(&self) -> Result<Digest, PkiError> {
+        self.certificate_der().map(Digest::of)
+    }
+
+    fn certificate_der(&self) -> Result<CertificateDer<'static>, PkiError> {
+        CertificateDer::from_pem_slice(self.certificate.as_bytes())
+            .map_err(|_| PkiError::Malformed("a certificate in the secrets file is not PEM"))
+    }
+}
+
 /// A new CA, and the coordinator's identity under it.
 pub fn generate() -> Result<(KeyAndCertificate, KeyAndCertificate), PkiError> {
-    let pair = |certificate: rcgen::Certificate, key: &KeyPair| KeyAndCertificate {
-        certificate: certificate.pem(),
-        key: Secret::new(key.serialize_pem()),
-    };
-    let ca_key = new_key()?;
-    let server_key = new_key()?;
-    let mut ca = params("muster CA", CA_LIFETIME);
-    ca.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-    ca.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let mut server = params("muster coordinator", CA_LIFETIME);
-    server.subject_alt_names = vec![SanType::DnsName(COORDINATOR_NAME.try_into()?)];
-    server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    let server = server.signed_by(&server_key, &Issuer::from_params(&ca, &ca_key))?;
-    Ok((
-        pair(ca.self_signed(&ca_key)?, &ca_key),
-        pair(server, &server_key),
-    ))
+    let key = new_key()?;
+    // A cluster has two CAs during a rotation, and tools tell them apart by name.
+    let name = format!("muster CA {}", Digest::of(key.public_key_raw()).short());
+    let mut params = params(&name, CA_LIFETIME);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let ca = KeyAndCertificate::new(&params.self_signed(&key)?, &key);
+    let coordinator = Authority::new(&ca)?.new_coordinator()?;
+    Ok((ca, coordinator))
 }
 
 pub struct Authority {
@@ -96,8 +109,7 @@ pub struct Authority {
 
 impl Authority {
     pub(crate) fn new(ca: &KeyAndCertificate) -> Result<Self, PkiError> {
-        let certificate = CertificateDer::from_pem_slice(ca.certificate.as_bytes())
-            .map_err(|_| PkiError::Malformed("the CA's certificate is not PEM"))?;
+        let certificate = ca.certificate_der()?;
         Ok(Self {
             issuer: Issuer::from_ca_cert_der(&certificate, KeyPair::from_pem(ca.key.expose())?)?,
             certificate,
@@ -110,6 +122,16 @@ impl Authority {
 
     pub fn fingerprint(&self) -> Digest {
         Digest::of(&self.certificate)
+    }
+
+    /// A new key for the coordinator, with its certificate.
+    pub(crate) fn new_coordinator(&self) -> Result<KeyAndCertificate, PkiError> {
+        let key = new_key()?;
+        let mut params = params("muster coordinator", CA_LIFETIME);
+        params.subject_alt_names = vec![SanType::DnsName(COORDINATOR_NAME.try_into()?)];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let certificate = params.signed_by(&key, &self.issuer)?;
+        Ok(KeyAndCertificate::new(&certificate, &key))
     }
 
     /// A client certificate. Nothing in it comes from a request but the key.
@@ -136,9 +158,20 @@ impl Authority {
 
     /// Whom this CA once issued `certificate` to, whether or not it has expired.
     pub fn recognise(&self, certificate: &[u8]) -> Option<Peer> {
-        let (_, ca) = x509_parser::parse_x509_certificate(&self.certificate).ok()?;
-        let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-        parsed.verify_signature(Some(ca.public_key())).ok()?;
+        if !has_signed(&self.certificate, certificate) {
+            return None;
+        }
         Peer::from_certificate(certificate)
+    }
+}
+
+/// Both are certificates in DER.
+fn has_signed(ca: &[u8], certificate: &[u8]) -> bool {
+    let parsed = x509_parser::parse_x509_certificate;
+    match (parsed(ca), parsed(certificate)) {
+        (Ok((_, ca)), Ok((_, certificate))) => {
+            certificate.verify_signature(Some(ca.public_key())).is_ok()
+        }
+        _ => false,
     }
 }

@@ -13,21 +13,23 @@ use crate::sealing::SealingKey;
 
 /// Enough to serve TLS and check clients, and not enough to sign anything.
 pub struct ServerIdentity {
+    pub(super) pem: Secret,
     key: PrivateKeyDer<'static>,
     certificate: CertificateDer<'static>,
-    ca: CertificateDer<'static>,
+    pub(super) ca: CertificateDer<'static>,
 }
 
 impl ServerIdentity {
     pub fn parse(pem: &Secret) -> Result<Self, PkiError> {
-        let pem = pem.expose().as_bytes();
-        let mut certificates = CertificateDer::pem_slice_iter(pem).flatten();
+        let bytes = pem.expose().as_bytes();
+        let mut certificates = CertificateDer::pem_slice_iter(bytes).flatten();
         match (
-            PrivateKeyDer::from_pem_slice(pem),
+            PrivateKeyDer::from_pem_slice(bytes),
             certificates.next(),
             certificates.next(),
         ) {
             (Ok(key), Some(certificate), Some(ca)) => Ok(Self {
+                pem: pem.clone(),
                 key,
                 certificate,
                 ca,
@@ -42,17 +44,32 @@ impl ServerIdentity {
         Digest::of(&self.ca)
     }
 
+    /// The SHA-256 of its own certificate.
+    pub(super) fn fingerprint(&self) -> Digest {
+        Digest::of(&self.certificate)
+    }
+
     /// Every coordinator of the cluster can make it, and the database cannot.
-    pub(crate) fn database_key(&self) -> Result<SealingKey, PkiError> {
+    pub(super) fn database_key(&self) -> Result<SealingKey, PkiError> {
         SealingKey::derive("muster database", self.key.secret_der()).ok_or(PkiError::Malformed(
             "no key can be derived from the coordinator's",
         ))
     }
 
-    /// A client certificate is optional here, since enrolment has none; every other call demands one.
     pub fn tls_config(self) -> Result<Arc<ServerConfig>, PkiError> {
+        self.tls_config_accepting(std::slice::from_ref(&self.ca))
+    }
+
+    /// A client certificate is optional here, since enrolment has none; every other call demands one.
+    pub(super) fn tls_config_accepting(
+        &self,
+        cas: &[CertificateDer<'static>],
+    ) -> Result<Arc<ServerConfig>, PkiError> {
         let mut roots = RootCertStore::empty();
-        roots.add(self.ca.clone())?;
+        for ca in cas {
+            roots.add(ca.clone())?;
+        }
+        let chain = vec![self.certificate.clone(), self.ca.clone()];
         let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), tls::provider())
             .allow_unauthenticated()
             .build()
@@ -61,7 +78,7 @@ impl ServerIdentity {
         let mut config = ServerConfig::builder_with_provider(tls::provider())
             .with_protocol_versions(&[&rustls::version::TLS13])?
             .with_client_cert_verifier(clients)
-            .with_single_cert(vec![self.certificate, self.ca], self.key)?;
+            .with_single_cert(chain, self.key.clone_key())?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         // Connections last for days, so resumption would only cost memory.
         config.session_storage = Arc::new(NoServerSessionStorage {});

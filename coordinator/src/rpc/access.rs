@@ -55,7 +55,7 @@ impl Access {
     fn role_of(&self, name: &OperatorName) -> Option<Role> {
         let operators = self.operators.borrow();
         let listed = operators.get(name)?;
-        (listed.key == self.peer.key.id()).then_some(listed.role)
+        listed.has_key(self.peer.key.id()).then_some(listed.role)
     }
 
     /// Returns when the credential is revoked.

@@ -1,6 +1,5 @@
 //! A node's stream: reports in, assignments and renewed certificates out.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -25,6 +24,7 @@ use super::transfer;
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
 use crate::control::{Control, ExecChannel, LinkEnd, LinkId, Outbox};
+use crate::keyring::Keyring;
 use crate::pki::Peer;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -39,6 +39,7 @@ pub struct AgentService {
     pub artifacts: Artifacts,
     pub archive: Archive,
     pub anonymous: AnonymousLimiter,
+    pub keyring: Keyring,
     pub certificate_lifetime: Duration,
 }
 
@@ -128,8 +129,7 @@ impl Agent for AgentService {
         &self,
         request: Request<Streaming<AgentMessage>>,
     ) -> Result<Response<Self::AttachStream>, Status> {
-        let caller = Caller::of(&request)?;
-        let address = caller.address;
+        let caller = Caller::of(&request)?.clone();
         let peer = caller.certified()?.clone();
         let Identity::Node { pool, name } = peer.identity.clone() else {
             let why = "only a node has a plan, and this is an operator's certificate";
@@ -146,6 +146,7 @@ impl Agent for AgentService {
         let outbox = Outbox::default();
         let stream = NodeStream {
             service: self.clone(),
+            caller,
             peer,
             pool,
             name,
@@ -155,7 +156,7 @@ impl Agent for AgentService {
         let (answer, answered) = oneshot::channel();
         // The stream has a task of its own, so that a caller who hangs up now is still detached.
         tokio::spawn(async move {
-            match stream.attach(address, hello).await {
+            match stream.attach(hello).await {
                 Ok((link, end)) => {
                     let _ = answer.send(Ok(()));
                     stream.run(link, &mut incoming, end).await;
@@ -195,6 +196,7 @@ fn status_of(error: &AttachError) -> Status {
 
 struct NodeStream {
     service: AgentService,
+    caller: Caller,
     peer: Arc<Peer>,
     pool: PoolName,
     name: NodeName,
@@ -203,13 +205,15 @@ struct NodeStream {
 }
 
 impl NodeStream {
-    async fn attach(&self, address: IpAddr, hello: Hello) -> Result<(LinkId, LinkEnd), Status> {
+    async fn attach(&self, hello: Hello) -> Result<(LinkId, LinkEnd), Status> {
+        let address = self.caller.address;
+        let shown_ca = self.caller.shown_ca;
         let key = self.peer.key.id();
         let outbox = self.outbox.clone();
         let exec = self.exec.clone();
         let control = &self.service.control;
         let attached = control
-            .change(move |state| state.attach(key, address, hello, outbox, exec))
+            .change(move |state| state.attach(key, address, shown_ca, hello, outbox, exec))
             .await?;
         attached.map_err(|error| status_of(&error))
     }
@@ -246,6 +250,11 @@ impl NodeStream {
                         .tell(move |state| state.take_service_logs(&link, &answer.logs))
                         .await
                 }
+                Some(agent_message::Kind::Trust(bundle)) => {
+                    control
+                        .tell(move |state| state.note_stored_bundle(&link, &bundle))
+                        .await
+                }
                 Some(agent_message::Kind::Output(output)) => {
                     output_due = output_due.max(Instant::now());
                     if output_due < Instant::now() + OUTPUT_BURST {
@@ -268,18 +277,24 @@ impl NodeStream {
         }
     }
 
-    /// Sends a new certificate at each half-life, for as long as the stream lasts.
+    /// Sends a new certificate at each half-life, and whenever another CA has become the active one.
     async fn renew(&self) {
         let half_life = self.service.certificate_lifetime / 2;
         let mut pause = (self.peer.expires - half_life)
             .duration_since(SystemTime::now())
             .unwrap_or_default();
+        let mut issuer = self.caller.issuer;
+        let mut identities = self.service.keyring.watch();
         loop {
-            tokio::time::sleep(pause).await;
+            tokio::select! {
+                () = tokio::time::sleep(pause) => {}
+                _ = identities.wait_for(|now| Some(now.active.ca) != issuer) => {}
+            }
             pause = half_life;
             let Some(keys) = self.service.control.keys.borrow().clone() else {
                 return;
             };
+            issuer = Some(keys.identities.active.ca);
             let Ok(renewed) =
                 self.service
                     .certify(&keys, &self.peer.key, self.pool.clone(), self.name.clone())

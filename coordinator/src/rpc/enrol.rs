@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use muster_core::planner::{Admission, Application, Refusal};
+use muster_core::planner::{Admission, Application, Issuer, Refusal};
 use muster_proto::refusal::{self, Kind};
 use muster_proto::token::Claims;
 use muster_proto::v1::enrol_response::Outcome;
@@ -84,10 +84,7 @@ impl AgentService {
         let keys = self.control.keys.borrow().clone();
         if let Some(keys) = keys
             && let Err(why) = verify(&keys, request.token.as_ref())
-            && keys
-                .authority
-                .recognise(&request.previous_certificate)
-                .is_none()
+            && keys.recognise(&request.previous_certificate).is_none()
             && !self.anonymous.allow_unverified_call()
         {
             return Err(refusal::status(Kind::Denied, why));
@@ -124,14 +121,14 @@ impl AgentService {
         keys: &Keys,
         enrolment: &Enrolment<'_>,
     ) -> Result<Decision, Status> {
-        let application = enrolment.application(keys);
+        let (application, issuer) = enrolment.application(keys);
         let missing_proof = match (&application.token, &application.previous) {
             (Err(why), None) => Some(why.clone()),
             _ => None,
         };
         match self
             .control
-            .change(|state| state.enrol(application))
+            .change(move |state| state.enrol(application, issuer))
             .await?
         {
             Some(Ok(Admission::Admitted { pool, name })) => self
@@ -181,11 +178,13 @@ impl AgentService {
 }
 
 impl Enrolment<'_> {
-    fn application(&self, keys: &Keys) -> Application {
+    /// Also returns the issuer of the machine's earlier certificate.
+    fn application(&self, keys: &Keys) -> (Application, Issuer) {
         let request = self.request;
-        let previous = keys.authority.recognise(&request.previous_certificate);
-        let previous = previous.filter(|peer| peer.key == self.key);
-        Application {
+        let previous = keys.recognise(&request.previous_certificate);
+        let previous = previous.filter(|(peer, _)| peer.key == self.key);
+        let issuer = previous.as_ref().map_or(Issuer::Trusted, |(_, it)| *it);
+        let application = Application {
             key: self.key.id(),
             name: self.name.clone(),
             full_name: request.full_name.parse().ok(),
@@ -193,11 +192,12 @@ impl Enrolment<'_> {
             source: self.source,
             address: request.address.parse().ok(),
             token: verify(keys, request.token.as_ref()),
-            previous: previous.and_then(|peer| match peer.identity {
+            previous: previous.and_then(|(peer, _)| match peer.identity {
                 Identity::Node { pool, name } => Some((pool, name)),
                 Identity::Owner | Identity::Operator(_) => None,
             }),
-        }
+        };
+        (application, issuer)
     }
 }
 
@@ -209,9 +209,20 @@ fn verify(keys: &Keys, token: Option<&Secret>) -> Result<Claims, String> {
         .expose()
         .parse::<PoolToken>()
         .map_err(|bad| bad.to_string())?;
-    let wrong = "the pool token is wrong: it was changed, or not made from this cluster's secrets; make one with `muster token POOL`";
-    token
-        .verify(&keys.secrets.token_key)
-        .cloned()
-        .ok_or_else(|| wrong.to_owned())
+    let secrets = &keys.secrets;
+    if let Some(claims) = secrets
+        .accepted_token_keys()
+        .find_map(|key| token.verify(key))
+    {
+        return Ok(claims.clone());
+    }
+    let why = if secrets
+        .all_token_keys()
+        .any(|key| token.verify(key).is_some())
+    {
+        "the pool token was signed with a key that `muster rotate` has dropped; make a new one with `muster token POOL`"
+    } else {
+        "the pool token is wrong: it was changed, or not made from this cluster's secrets; make one with `muster token POOL`"
+    };
+    Err(why.to_owned())
 }

@@ -7,18 +7,21 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use rustls::AlertDescription;
+use muster_proto::{Digest, tls};
+use rustls::{AlertDescription, ServerConfig};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 use tonic::{Request, Status};
 
 use super::anonymous::{AnonymousLimiter, Permit, Quota};
+use super::ca_choice::CaChoice;
 use super::silence::Silence;
 use crate::control::Control;
+use crate::keyring::Keyring;
 use crate::lease::Fence;
-use crate::pki::Peer;
+use crate::pki::{Identities, Peer, Served};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// `accept` fails when file descriptors run out, and would fail again at once.
@@ -28,9 +31,19 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 pub struct Caller {
     pub address: IpAddr,
     peer: Option<Arc<Peer>>,
+    /// The CA of the certificate that the caller was shown, and has accepted.
+    pub shown_ca: Digest,
+    /// The CA of the caller's own certificate.
+    pub issuer: Option<Digest>,
 }
 
 impl Caller {
+    /// Whether a rotation has dropped a CA that this connection rests on.
+    fn is_outdated(&self, identities: &Identities) -> bool {
+        let mut cas = self.issuer.into_iter().chain([self.shown_ca]);
+        cas.any(|ca| identities.under(ca).is_none())
+    }
+
     pub fn of<T>(request: &Request<T>) -> Result<&Self, Status> {
         request
             .extensions()
@@ -68,7 +81,10 @@ impl Connection {
 
 /// Holds what all connections of one port share.
 pub struct Acceptor {
-    tls: TlsAcceptor,
+    keyring: Keyring,
+    ca_choice: CaChoice,
+    /// If set, a client that offers this protocol gets it instead of HTTP/2.
+    pub preferred_protocol: Option<&'static [u8]>,
     /// The start of every connection's [`Silence`].
     started: tokio::time::Instant,
     /// Limits the connections that have finished their handshake without a certificate.
@@ -80,9 +96,11 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(tls: Arc<rustls::ServerConfig>) -> Self {
+    pub fn new(keyring: Keyring) -> Self {
         Self {
-            tls: TlsAcceptor::from(tls),
+            keyring,
+            ca_choice: CaChoice::default(),
+            preferred_protocol: None,
             started: tokio::time::Instant::now(),
             anonymous: AnonymousLimiter::default(),
             control: None,
@@ -114,9 +132,18 @@ impl Acceptor {
                     // long as the connection lasts.
                     let answering = Box::pin(acceptor.handshake(tcp, address, permit))
                         .await
-                        .map(|connection| Box::pin(answer(connection)));
+                        .map(|connection| {
+                            (connection.caller.clone(), Box::pin(answer(connection)))
+                        });
                     match answering {
-                        Ok(answering) => answering.await,
+                        Ok((caller, answering)) => {
+                            let mut identities = acceptor.keyring.watch();
+                            tokio::select! {
+                                biased;
+                                _ = identities.wait_for(|now| caller.is_outdated(now)) => {}
+                                () = answering => {}
+                            }
+                        }
                         Err(error) => acceptor.note_failure(address, &error).await,
                     }
                 });
@@ -136,10 +163,12 @@ impl Acceptor {
         _handshake_permit: Permit,
     ) -> io::Result<Connection> {
         tcp.set_nodelay(true)?;
-        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.tls.accept(tcp)).await??;
+        let accepted = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.accept_tls(tcp, address));
+        let (stream, identities, shown_ca) = accepted.await??;
         let (_, session) = stream.get_ref();
         let certificate = session.peer_certificates().and_then(|chain| chain.first());
         let peer = certificate.and_then(|certificate| Peer::from_certificate(certificate));
+        let issuer = certificate.map(|certificate| identities.issuer_of(certificate));
         let mut quota = None;
         if peer.is_none() {
             let Some(permit) = self.anonymous.acquire(address) else {
@@ -153,10 +182,48 @@ impl Acceptor {
             caller: Caller {
                 address,
                 peer: peer.map(Arc::new),
+                shown_ca,
+                issuer,
             },
             silence: Silence::counted_from(self.started),
             fence: self.fence.clone(),
         })
+    }
+
+    /// Also returns the identities that the handshake went by, and the CA that the client was shown.
+    async fn accept_tls(
+        &self,
+        tcp: TcpStream,
+        address: IpAddr,
+    ) -> io::Result<(TlsStream<TcpStream>, Arc<Identities>, Digest)> {
+        let begun = LazyConfigAcceptor::new(rustls::server::Acceptor::default(), tcp).await?;
+        let protocols = begun.client_hello().alpn().into_iter().flatten();
+        let named = Vec::from_iter(protocols.filter_map(tls::ca_of_protocol));
+        let identities = self.keyring.current();
+        let shown = self.ca_choice.choose(&identities, address, &named);
+        let ca = shown.ca;
+        let accepted = begun.into_stream(self.tls_config(shown)).await;
+        if named.is_empty() {
+            match accepted.as_ref().map_err(alert_of) {
+                Ok(_) => self.ca_choice.note_acceptance(address),
+                Err(Some(AlertDescription::UnknownCA)) => {
+                    if self.ca_choice.note_rejection(&identities, address, ca) {
+                        return Err(io::Error::other("it will be shown the other CA"));
+                    }
+                }
+                Err(_) => {}
+            }
+        }
+        Ok((accepted?, identities, ca))
+    }
+
+    fn tls_config(&self, identity: &Served) -> Arc<ServerConfig> {
+        let mut config = identity.tls.clone();
+        if let Some(protocol) = self.preferred_protocol {
+            let protocols = &mut Arc::make_mut(&mut config).alpn_protocols;
+            protocols.insert(0, protocol.to_vec());
+        }
+        config
     }
 
     async fn note_failure(&self, address: IpAddr, error: &io::Error) {
@@ -185,13 +252,21 @@ async fn next_connection(listener: &TcpListener) -> (TcpStream, IpAddr) {
     }
 }
 
+/// The TLS alert with which a client has broken off the handshake.
+fn alert_of(error: &io::Error) -> Option<AlertDescription> {
+    match error.get_ref()?.downcast_ref()? {
+        rustls::Error::AlertReceived(alert) => Some(*alert),
+        _ => None,
+    }
+}
+
 /// Says why a machine broke off the handshake, if its TLS alert is one that an operator can mend.
 fn explain_alert(error: &io::Error) -> Option<&'static str> {
-    match error.get_ref()?.downcast_ref()? {
-        rustls::Error::AlertReceived(AlertDescription::UnknownCA) => Some(
-            "it expects another CA, so its token or secrets file is of another cluster; make its user-data from this cluster's secrets",
+    match alert_of(error)? {
+        AlertDescription::UnknownCA => Some(
+            "it expects another CA, so its token or secrets file is of another cluster or from before a rotation; make its user-data from this cluster's present secrets",
         ),
-        rustls::Error::AlertReceived(AlertDescription::CertificateExpired) => Some(
+        AlertDescription::CertificateExpired => Some(
             "by its clock the coordinator's certificate is not valid; set that machine's clock",
         ),
         _ => None,

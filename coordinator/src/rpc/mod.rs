@@ -6,6 +6,7 @@ mod agent_release;
 mod anonymous;
 mod backups;
 mod bundle;
+mod ca_choice;
 mod enrol;
 mod exec;
 mod health;
@@ -16,6 +17,7 @@ mod masking;
 mod operating;
 mod operator;
 mod restoring;
+mod rotation;
 mod silence;
 mod snapshot_transfer;
 mod snapshots;
@@ -26,7 +28,6 @@ mod throttle;
 mod transfer;
 mod views;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::dial::MAX_MESSAGE_BYTES;
@@ -41,6 +42,7 @@ use tonic_health::ServingStatus;
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
 use crate::control::{Control, NO_SPEC, Stopped};
+use crate::keyring::Keyring;
 use crate::lease::Fence;
 use crate::operators::Role;
 use access::Access;
@@ -51,14 +53,14 @@ const MAX_OPERATOR_MESSAGE_BYTES: usize = 64 << 20;
 
 pub async fn serve(
     listener: tokio::net::TcpListener,
-    tls: Arc<rustls::ServerConfig>,
+    keyring: Keyring,
     control: Control,
     artifacts: Artifacts,
     archive: Archive,
     certificate_lifetime: Duration,
     fence: Option<Fence>,
 ) -> anyhow::Result<()> {
-    let mut acceptor = listener::Acceptor::new(tls);
+    let mut acceptor = listener::Acceptor::new(keyring.clone());
     acceptor.control = Some(control.clone());
     acceptor.fence = fence;
     let agents = agent::AgentService {
@@ -66,6 +68,7 @@ pub async fn serve(
         control: control.clone(),
         artifacts: artifacts.clone(),
         archive: archive.clone(),
+        keyring,
         certificate_lifetime,
     };
     // The health service needs no certificate, so that load balancers can ask it.

@@ -27,8 +27,8 @@ use tonic::{Request, Response, Status, Streaming};
 use super::access::Access;
 use super::views::{self, Stream};
 use super::{
-    NO_SPEC, backups, bundle, exec, invalid, kubeconfigs, operating, restoring, snapshots, specs,
-    teammates, transfer,
+    NO_SPEC, backups, bundle, exec, invalid, kubeconfigs, operating, restoring, rotation,
+    snapshots, specs, teammates, transfer,
 };
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
@@ -39,8 +39,7 @@ use crate::random::fill_random;
 use crate::secrets::Secrets;
 
 const MAX_AWAITED_MACHINES: usize = 20_000;
-const SECRETS_EDITED: &str =
-    "this secrets file has been edited, and differs from the coordinator's; use the original";
+const SECRETS_EDITED: &str = "this secrets file differs from the coordinator's, because it has been edited or keys have been rotated since; use the present one";
 
 type Answer<T> = Result<Response<T>, Status>;
 
@@ -52,6 +51,16 @@ pub struct OperatorService {
 
 fn declined(declined: Declined) -> Status {
     Status::failed_precondition(declined.to_string())
+}
+
+/// During a rotation, a copy of the secrets file from any of its stages will do.
+fn check_digest(keys: &Keys, sha256: &str) -> Result<(), Status> {
+    let accepted = keys.secrets.accepted_digests().map_err(invalid)?;
+    if accepted.iter().any(|digest| digest.to_string() == sha256) {
+        Ok(())
+    } else {
+        Err(invalid(SECRETS_EDITED))
+    }
 }
 
 fn parse_names(list: NodeNames) -> Result<BTreeSet<NodeName>, Status> {
@@ -71,7 +80,7 @@ impl OperatorService {
     }
 
     /// Returns the coordinator's own keys, or else those in the secrets file that the owner has sent.
-    /// If there are both, they must be the same.
+    /// If there are both, they must agree.
     fn keys(&self, secrets: Option<&Secret>) -> Result<Arc<Keys>, Status> {
         let sent = secrets
             .map(|text| Secrets::parse(text.expose()))
@@ -79,8 +88,12 @@ impl OperatorService {
             .map_err(|error| invalid(format_args!("the secrets file {error}")))?;
         let own = self.control.keys.borrow().clone();
         match (own, sent) {
-            (Some(own), Some(sent)) if own.secrets != sent => Err(invalid(SECRETS_EDITED)),
-            (Some(own), _) => Ok(own),
+            (Some(own), Some(sent)) => {
+                let digest = sent.active_digest().map_err(invalid)?;
+                check_digest(&own, &digest.to_string())?;
+                Ok(own)
+            }
+            (Some(own), None) => Ok(own),
             (None, Some(sent)) => Ok(Arc::new(Keys::new(sent).map_err(invalid)?)),
             (None, None) => Err(invalid("the first `apply` needs the secrets file")),
         }
@@ -154,9 +167,8 @@ impl Operator for OperatorService {
             for_restore,
             ..
         } = request;
-        let own_sha256 = keys.secrets.digest().map_err(invalid)?.to_string();
-        if !secrets_sha256.is_empty() && secrets_sha256 != own_sha256 {
-            return Err(invalid(SECRETS_EDITED));
+        if !secrets_sha256.is_empty() {
+            check_digest(&keys, &secrets_sha256)?;
         }
         let shown = shown.map(parse_names).transpose()?;
         let options = ApplyOptions {
@@ -374,6 +386,18 @@ impl Operator for OperatorService {
         let (access, _) = self.authorise(Role::Admin, request)?;
         let cancel = |planner: &mut Planner, now| Ok(planner.cancel_agent_upgrade(now));
         self.act(&access, Kind::AgentCommand, None, cancel).await
+    }
+
+    async fn rotate(&self, request: Request<v1::RotateRequest>) -> Answer<v1::Rotation> {
+        let (access, request) = self.authorise(Role::Admin, request)?;
+        rotation::rotate(&self.control, &access, request)
+            .await
+            .map(Response::new)
+    }
+
+    async fn get_rotation(&self, request: Request<v1::GetRotationRequest>) -> Answer<v1::Rotation> {
+        self.authorise(Role::Admin, request)?;
+        rotation::get(&self.control).await.map(Response::new)
     }
 
     async fn report_fabric(

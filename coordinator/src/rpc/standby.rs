@@ -10,18 +10,19 @@ use tonic_health::ServingStatus;
 
 use super::listener::{Acceptor, Connection};
 use super::{health, http2};
+use crate::keyring::Keyring;
 use crate::lease::Inactive;
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn stand_by(
     listener: tokio::net::TcpListener,
-    tls: &rustls::ServerConfig,
+    keyring: Keyring,
     inactive: watch::Receiver<Inactive>,
 ) -> anyhow::Result<()> {
+    let mut acceptor = Acceptor::new(keyring);
     // muster's own clients offer this protocol, and so learn in the handshake to try another address.
-    let mut tls = tls.clone();
-    tls.alpn_protocols.insert(0, STANDBY_PROTOCOL.to_vec());
+    acceptor.preferred_protocol = Some(STANDBY_PROTOCOL);
     let routes = routes(inactive.clone()).await;
     let answer = move |connection: Connection| {
         let routes = routes.clone();
@@ -34,7 +35,7 @@ pub async fn stand_by(
             }
         }
     };
-    Acceptor::new(tls.into()).run(listener, answer).await
+    acceptor.run(listener, answer).await
 }
 
 /// For other gRPC clients: the health service says "not serving", and every other call is refused.

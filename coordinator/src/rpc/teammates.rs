@@ -11,7 +11,7 @@ use super::access::Access;
 use super::{NO_SPEC, invalid};
 use crate::control::Control;
 use crate::history::Kind;
-use crate::operators::{Role, Teammate};
+use crate::operators::{ReplacedCredential, Role, Teammate};
 use crate::pki::{OPERATOR_CERTIFICATE_LIFETIME, PublicKey};
 
 pub async fn add(
@@ -39,20 +39,36 @@ pub async fn add(
         .map_err(|error| Status::internal(error.to_string()))?
         .to_vec();
 
-    let teammate = Teammate {
+    let ca = keys.authority.fingerprint();
+    let first_ca = keys.first_ca;
+    let mut teammate = Teammate {
         key: key.id(),
         role,
         added_by: access.name(),
         added: control.clock.now(),
+        ca: Some(ca),
+        replaced: None,
     };
     let added = control.act(access.action(Kind::Operator, None), move |state| {
-        let listed_key = state.edit_operators(|operators| operators.entry(name.clone()).or_insert(teammate).key);
-if listed_key != key.id() {
-            return Err(Status::already_exists(format!(
-                "{name} is an operator already; to replace that credential, run `muster operator revoke {name}` first"
-            )));
+        let text = format!("added {name} as {role}");
+        match state.edit_operators(|operators| operators.get(&name).cloned()) {
+            // The call has been repeated.
+            Some(listed) if listed.key == teammate.key => return Ok(((), text)),
+            Some(listed) if listed.has_credential_of(ca, first_ca) => {
+                return Err(Status::already_exists(format!(
+                    "{name} is an operator already; to replace that credential, run `muster operator revoke {name}` first"
+                )));
+            }
+            Some(listed) => {
+                teammate.replaced = Some(ReplacedCredential {
+                    key: listed.key,
+                    ca: listed.ca.unwrap_or(first_ca),
+                });
+            }
+            None => {}
         }
-        Ok(((), format!("added {name} as {role}")))
+        state.edit_operators(|operators| operators.insert(name, teammate));
+        Ok(((), text))
     });
     added.await?;
     Ok(AddOperatorResponse {

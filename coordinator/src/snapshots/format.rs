@@ -8,6 +8,7 @@ use std::io;
 use std::ops::Range;
 
 use muster_core::model::Snapshot;
+use muster_proto::Secret;
 use muster_proto::text::transferred;
 use ring::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 
@@ -43,7 +44,9 @@ pub enum SnapshotError {
     Foreign,
     #[error("has format {0}, which is newer than this muster; upgrade muster")]
     Newer(u32),
-    #[error("was made with another secrets file; use the one of the cluster that it is from")]
+    #[error(
+        "was made with another secrets file; use the present one of the cluster that it is from"
+    )]
     OtherSecrets,
     #[error("is cut short{0}; get it again, or use another snapshot")]
     Truncated(String),
@@ -86,9 +89,9 @@ pub fn name_of_file(file_name: &str) -> Option<&str> {
         .filter(|name| is_valid_name(name))
 }
 
-fn key(secrets: &Secrets, salt: &[u8]) -> Option<SealingKey> {
+fn key(token_key: &Secret, salt: &[u8]) -> Option<SealingKey> {
     let purpose = format!("muster snapshot {}", hex::encode(salt));
-    SealingKey::derive(&purpose, secrets.token_key.expose().as_bytes())
+    SealingKey::derive(&purpose, token_key.expose().as_bytes())
 }
 
 /// One sealed chunk of an inner file.
@@ -117,7 +120,7 @@ impl Layout {
     pub fn new(snapshot: Snapshot, secrets: &Secrets) -> Option<(Self, Vec<u8>)> {
         let mut salt = [0; SALT_BYTES];
         fill_random(&mut salt);
-        let key = key(secrets, &salt)?;
+        let key = key(&secrets.token_key, &salt)?;
         let header = key.seal(HEADER_LABEL, serde_json::to_vec(&snapshot).ok()?)?;
 
         let mut head = format!("{TITLE}{VERSION}\n").into_bytes();
@@ -150,10 +153,11 @@ impl Layout {
         }
         let (salt, others) = summed[title_bytes..].split_at(SALT_BYTES);
         let (key_check, header_bytes) = others.split_last_chunk().ok_or_else(damaged)?;
-        let key = key(secrets, salt).ok_or_else(damaged)?;
-        if key.open(KEY_CHECK_LABEL, &mut key_check.to_vec()).is_none() {
-            return Err(SnapshotError::OtherSecrets);
-        }
+        let key = secrets
+            .all_token_keys()
+            .filter_map(|token_key| key(token_key, salt))
+            .find(|key| key.open(KEY_CHECK_LABEL, &mut key_check.to_vec()).is_some())
+            .ok_or(SnapshotError::OtherSecrets)?;
 
         let header_bytes = u32::from_be_bytes(*header_bytes) as usize;
         let mut header = rest.get(..header_bytes).ok_or_else(cut_short)?.to_vec();

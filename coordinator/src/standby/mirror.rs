@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use crate::artifacts::Artifacts;
 use crate::lease::Inactive;
-use crate::pki::Authority;
+use crate::secrets::Secrets;
 use crate::store::postgres::{Postgres, Session};
 
 const PAUSE: Duration = Duration::from_secs(2);
@@ -108,7 +108,7 @@ async fn copy_all(session: &Session, artifacts: &Artifacts, wanted: &Wanted) -> 
                 !addresses.is_empty(),
                 "it does not know where the active coordinator is; list the addresses under `coordinators` in the spec"
             );
-            copy(&secrets.authority()?, addresses, artifacts, *digest)
+            copy(&secrets, addresses, artifacts, *digest)
                 .await
                 .with_context(|| name.clone())?;
             tracing::info!("copied {name} from the active coordinator");
@@ -118,15 +118,13 @@ async fn copy_all(session: &Session, artifacts: &Artifacts, wanted: &Wanted) -> 
 }
 
 async fn copy(
-    authority: &Authority,
+    secrets: &Secrets,
     from: &[CoordinatorAddress],
     artifacts: &Artifacts,
     digest: Digest,
 ) -> anyhow::Result<()> {
-    let tls = tls::client_config(
-        authority.fingerprint(),
-        Some(authority.credential(&Identity::Owner)?),
-    )?;
+    let credential = secrets.authority()?.credential(&Identity::Owner)?;
+    let tls = tls::client_config_for(&secrets.bundle()?, Some(credential))?;
     let mut active = AgentClient::new(dial::dial(from, &tls).await?.channel);
     let mut incoming = artifacts.receive(digest).await?;
     let request = FetchRequest {

@@ -128,7 +128,7 @@ async fn stand_by(
         }
     };
     tokio::select! {
-        ended = rpc::stand_by(listeners.rpc, &server.tls, inactive.clone()) => ended,
+        ended = rpc::stand_by(listeners.rpc, server.keyring.clone(), inactive.clone()) => ended,
         ended = metrics => Ok(ended?),
         () = mirror::keep_in_sync(&database, &server.artifacts, inactive.clone()) => Ok(()),
         () = snapshot_mirror::keep_in_sync(&database, &server.archive, inactive.clone()) => Ok(()),

@@ -69,7 +69,7 @@ async fn copy_all(database: &Arc<Postgres>, archive: &Archive) -> anyhow::Result
     );
     let authority = secrets.authority()?;
     let credential = authority.credential(&Identity::Owner)?;
-    let tls = tls::client_config(authority.fingerprint(), Some(credential))?;
+    let tls = tls::client_config_for(&secrets.bundle()?, Some(credential))?;
     let mut active = OperatorClient::new(dial::dial(&spec.coordinators, &tls).await?.channel);
     let request = ListSnapshotsRequest { as_last_read: true };
     let theirs = active.list_snapshots(request).await.map_err(words)?;

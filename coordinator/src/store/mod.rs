@@ -65,6 +65,10 @@ enum Fault {
     Emptied,
     #[error("it belongs to a cluster with other secrets; use those, or another database")]
     Foreign,
+    #[error(
+        "it belongs to a cluster with other secrets, or a rotation has dropped this coordinator's identity; give it the present output of `muster identity`"
+    )]
+    Rotated,
     #[error("{0}")]
     Away(String),
     #[error("another coordinator has taken it over")]

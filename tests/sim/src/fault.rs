@@ -58,6 +58,14 @@ pub enum Fault {
     DestroyServers,
     /// All servers but one lose their power, and the operator recovers the cluster from that one.
     LoseQuorum,
+
+    /// A rotation of the CA begins, or goes one stage on.
+    AdvanceRotation,
+    ReverseRotation,
+    /// The machine gets an agent that can follow a rotation.
+    ReplaceAgent,
+    /// A machine that is locked out gets new user-data.
+    LetBackIn,
 }
 
 /// Which faults a history meets.
@@ -67,6 +75,8 @@ pub enum Severity {
     Ordinary,
     /// There are also snapshots, and losses that only a restore or a recovery makes good.
     Disastrous,
+    /// Beside the ordinary faults, the CA is rotated, and some agents are too old to follow.
+    Rotating,
 }
 
 /// How often each fault is drawn, relative to the others.
@@ -110,12 +120,21 @@ const WEIGHTS_OF_DISASTERS: [(Fault, u32); 5] = [
     (Fault::LoseQuorum, 3),
 ];
 
+const WEIGHTS_OF_ROTATIONS: [(Fault, u32); 4] = [
+    (Fault::AdvanceRotation, 16),
+    (Fault::ReverseRotation, 5),
+    (Fault::ReplaceAgent, 2),
+    (Fault::LetBackIn, 3),
+];
+
 impl Fault {
     pub fn draw(severity: Severity, rng: &mut fastrand::Rng) -> Self {
         let copies = |(fault, weight): (Self, u32)| (0..weight).map(move |_| fault);
         let mut weights = WEIGHTS.to_vec();
-        if severity == Severity::Disastrous {
-            weights.extend(WEIGHTS_OF_DISASTERS);
+        match severity {
+            Severity::Ordinary => {}
+            Severity::Disastrous => weights.extend(WEIGHTS_OF_DISASTERS),
+            Severity::Rotating => weights.extend(WEIGHTS_OF_ROTATIONS),
         }
         rng.choice(Vec::from_iter(weights.into_iter().flat_map(copies)))
             .unwrap()

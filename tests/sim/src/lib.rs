@@ -27,6 +27,7 @@ mod launcher;
 mod machine;
 mod operator;
 mod rancher;
+mod rotation;
 mod sim;
 mod specs;
 mod work;

@@ -15,6 +15,7 @@ use crate::hardware::Hardware;
 use crate::kubeadm::KubeletService;
 use crate::launcher::Launcher;
 use crate::rancher::Service;
+use crate::rotation::MachineTrust;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -102,6 +103,7 @@ pub struct Machine {
     pub(crate) started: BTreeMap<String, Option<Progress>>,
     pub agent: Agent,
     pub launcher: Launcher,
+    pub(crate) trust: MachineTrust,
 }
 
 impl Machine {
@@ -159,6 +161,7 @@ impl Machine {
             started: BTreeMap::new(),
             agent: Agent::default(),
             launcher: Launcher::default(),
+            trust: MachineTrust::default(),
         }
     }
 

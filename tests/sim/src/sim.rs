@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use muster_core::model::{Change, JoinSecrets, Stamp, Stored, Time};
-use muster_core::planner::{Admission, Application, AttachError, Declined, Notice, Planner};
+use muster_core::planner::{
+    Admission, Application, AttachError, Declined, Issuer, Notice, Planner,
+};
 use muster_core::spec::Spec;
 use muster_proto::token::Claims;
+use muster_proto::trust::Bundle;
 use muster_proto::v1::{Assignment, Hello, NodeStatus, Phase, Report, Status};
 use muster_proto::{Digest, NodeName, Secret, capability};
 
@@ -14,6 +17,7 @@ use crate::archive::Archive;
 use crate::cluster::World;
 use crate::invariants::one_history::{self, Lapses};
 use crate::machine::Machine;
+use crate::rotation::Keys;
 use crate::{disk, freshness, invariants};
 
 /// The length of one tick.
@@ -56,6 +60,8 @@ struct Wire {
     key: Digest,
     up: VecDeque<Report>,
     down: VecDeque<Assignment>,
+    bundle_down: Option<Bundle>,
+    bundle_up: Option<Bundle>,
     last_sent: Option<Report>,
     last_heard: Time,
     /// The last one that the planner sent.
@@ -87,6 +93,8 @@ pub struct Sim {
     pub sent: Vec<(NodeName, Assignment)>,
     /// What the planner has announced.
     pub notices: Vec<Notice>,
+    /// Without these, every handshake succeeds.
+    pub keys: Option<Keys>,
     wires: BTreeMap<NodeName, Wire>,
     decisions: u32,
     /// The stamp of a store that has gone back in time. Until an `apply` has replaced it, the
@@ -118,6 +126,7 @@ impl Sim {
             lag: 0.0,
             sent: Vec::new(),
             notices: Vec::new(),
+            keys: None,
             wires: BTreeMap::new(),
             decisions: 0,
             outdated_stamp: None,
@@ -326,6 +335,7 @@ impl Sim {
     fn check_state(&mut self) {
         let status = self.status();
         invariants::check_status(&status, &self.world, self.now);
+        self.check_that_only_named_nodes_are_locked_out();
 
         let is_connected = |machine: &&Machine| {
             let wire = self.wires.get(&machine.enrolled_as);
@@ -363,6 +373,7 @@ impl Sim {
                 wire.last_heard = self.now;
                 self.send_reports(index);
                 self.deliver_assignments(index);
+                self.exchange_bundles(index);
                 self.serve_transfers(index);
             }
             None if self.rng.f64() < self.lag => {}
@@ -423,7 +434,47 @@ impl Sim {
         }
     }
 
+    fn bundle_for_nodes(&self) -> Option<Bundle> {
+        let rotated = self.keys.as_ref().filter(|keys| keys.secrets.is_rotated());
+        rotated.map(|keys| keys.bundle.clone())
+    }
+
+    pub(crate) fn send_bundles(&mut self) {
+        let bundle = self.bundle_for_nodes();
+        for wire in self.wires.values_mut() {
+            wire.bundle_down.clone_from(&bundle);
+        }
+    }
+
+    /// The agent's answer takes a step at least, so that a crash can lose it.
+    fn exchange_bundles(&mut self, index: usize) {
+        let machine = &mut self.world.machines[index];
+        let wire = self.wires.get_mut(&machine.enrolled_as).unwrap();
+        if let Some(stored) = wire.bundle_up.take_if(|_| self.rng.f64() >= self.lag) {
+            let planner = self.planner.as_mut().unwrap();
+            planner.note_stored_bundle(&machine.enrolled_as, &stored);
+        }
+        if let Some(sent) = wire.bundle_down.take_if(|_| self.rng.f64() >= self.lag) {
+            self.keys.as_ref().unwrap().certify(machine);
+            if machine.keeps_bundles() {
+                machine.store_bundle(sent.clone());
+                wire.bundle_up = Some(sent);
+            }
+        }
+    }
+
+    pub(crate) fn close_connections(&mut self) {
+        let now = self.clock();
+        for name in std::mem::take(&mut self.wires).keys() {
+            self.planner.as_mut().unwrap().detach(name, now);
+        }
+    }
+
     fn connect(&mut self, index: usize) {
+        if self.is_locked_out(&self.world.machines[index]) {
+            return;
+        }
+        let bundle = self.bundle_for_nodes();
         let now = self.clock();
         let planner = self.planner.as_mut().unwrap();
         let machine = &mut self.world.machines[index];
@@ -443,10 +494,18 @@ impl Sim {
                 machine.agent.connected = true;
                 machine.certified = true;
                 machine.enrolled_as = name.clone();
+                if let Some(keys) = &self.keys {
+                    keys.certify(machine);
+                    if bundle.is_some() {
+                        planner.note_handshake(&name, keys.handshake(machine).unwrap());
+                    }
+                }
                 let wire = Wire {
                     key: machine.key,
                     up: VecDeque::new(),
                     down: VecDeque::new(),
+                    bundle_down: bundle,
+                    bundle_up: None,
                     last_sent: None,
                     last_heard: self.now,
                     last_assignment: None,
@@ -456,16 +515,20 @@ impl Sim {
                 self.wires.insert(name, wire);
             }
             Err(AttachError::Unknown) => {
-                let application = Application {
+                let mut application = Application {
                     source: machine.address,
                     previous: machine
                         .certified
                         .then(|| (machine.pool.clone(), machine.enrolled_as.clone())),
                     ..application(machine.key, machine.name.clone(), machine.pool.clone())
                 };
+                let issuer = match &self.keys {
+                    Some(keys) => keys.verify(machine, &mut application),
+                    None => Issuer::Trusted,
+                };
                 // The answer may be lost, and the machine then has no certificate.
                 machine.certified |= matches!(
-                    planner.enrol(application, now),
+                    planner.enrol_with(application, issuer, now),
                     Ok(Admission::Admitted { .. })
                 ) && self.rng.bool();
                 self.decide();

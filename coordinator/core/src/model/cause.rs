@@ -116,6 +116,7 @@ impl Reason {
             | OutsideAllowed { .. }
             | PoolFull { .. }
             | NotAdopted(_)
+            | OutgoingCertificate(_)
             | Unvouched
             | RemovalPending(_)
             | RemovedMachineIsBack(_) => Cause::Admission,
@@ -235,6 +236,7 @@ impl Reason {
             NeedsApproval(node)
             | OutsideAllowed { node, .. }
             | PoolFull { node, .. }
+            | OutgoingCertificate(node)
             | NotAdopted(node) => format!("muster node approve {node}"),
             RemovalPending(node) => format!("muster node approve {node}  # undoes its removal"),
             Drifted(_) => format!("muster node retry {own}  # writes its files again"),

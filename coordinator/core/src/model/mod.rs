@@ -20,6 +20,7 @@ mod snapshot;
 mod spec_history;
 mod stamp;
 mod time;
+mod trust;
 
 pub(crate) use cause::Cause;
 pub(crate) use certificate::NodeCertificates;
@@ -56,6 +57,7 @@ pub use snapshot::{Snapshot, SnapshotFile, SnapshotOccasion};
 pub use spec_history::{Provenance, RecalledSpec, SpecHistory};
 pub use stamp::Stamp;
 pub use time::Time;
+pub use trust::TrustRecord;
 
 #[deprecated(note = "use `ClusterJob`")]
 pub type Chore = ClusterJob;

@@ -40,6 +40,11 @@ pub enum Reason {
     )]
     NotAdopted(NodeName),
     #[error(
+        "it has no valid token, and its certificate is from the CA that is being replaced; \
+         if you know the machine, run `muster node approve {0}`"
+    )]
+    OutgoingCertificate(NodeName),
+    #[error(
         "the store is new, and only a working server can tell whether this machine was removed; start the servers' agents. \
          If you know that it was not, `muster node approve` lets it in"
     )]

@@ -163,7 +163,8 @@ impl Planner {
                 cx.fleet.invalidate_where(|node| node.record.returning);
             }
             Action::EndAdoption => {
-                cx.admissions.end_adoption();
+                let has_returned = |key| cx.fleet.name_of(key).is_some();
+                cx.admissions.end_adoption(has_returned);
                 cx.rosters.invalidate();
                 // Even with the same rosters, the nodes' reasons change.
                 cx.fleet.invalidate_all();

@@ -10,7 +10,7 @@ use super::context::Context;
 use super::fleet::running_tasks;
 use super::observed::{FileState, Observed, Parser};
 use super::standing::condition;
-use super::{Admission, Application, Notice, Planner, Refusal, jobs, notices};
+use super::{Admission, Application, Issuer, Notice, Planner, Refusal, jobs, notices};
 use crate::distro::NODES_PROBE;
 use crate::model::{KubeNode, Membership, Probes, Seen, Time};
 
@@ -38,7 +38,17 @@ struct News {
 
 impl Planner {
     pub fn enrol(&mut self, application: Application, now: Time) -> Result<Admission, Refusal> {
-        let (admission, actions) = enrolment::decide(&self.context, application, now)?;
+        self.enrol_with(application, Issuer::Trusted, now)
+    }
+
+    /// `issuer` is that of the machine's earlier certificate, if it has one.
+    pub fn enrol_with(
+        &mut self,
+        application: Application,
+        issuer: Issuer,
+        now: Time,
+    ) -> Result<Admission, Refusal> {
+        let (admission, actions) = enrolment::decide(&self.context, application, issuer, now)?;
         self.execute(actions, now);
         Ok(admission)
     }

@@ -34,6 +34,7 @@ mod records;
 mod replanning;
 pub(crate) mod restoration;
 mod rosters;
+mod rotation;
 mod snapshot_storage;
 pub(crate) mod snapshots;
 pub(crate) mod standing;
@@ -45,11 +46,12 @@ use std::time::Duration;
 use muster_proto::v1::Assignment;
 use muster_proto::{Digest, NodeName, PoolName, Secret};
 
-pub use admission::{Admission, Application, Refusal};
+pub use admission::{Admission, Application, Issuer, Refusal};
 pub(crate) use context::Context;
 pub use events::AttachError;
 pub use operations::requests::commands::Selection;
 pub use restoration::{RestorePreview, RestoreSource};
+pub use rotation::{Lag, LaggingNode};
 pub use standing::activity::Transition;
 
 use crate::model::{Applied, Change, ClusterRecord, JoinSecrets, Stored, Time};

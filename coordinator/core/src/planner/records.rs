@@ -92,6 +92,7 @@ impl Planner {
             health,
             fabric,
             location,
+            trust,
             retried,
             later_fields,
         } = record;
@@ -128,6 +129,7 @@ impl Planner {
             running,
             marks,
             renewal,
+            trust,
             retried,
             later_fields,
         };
@@ -188,6 +190,7 @@ pub(super) fn node_record(cx: &Context, name: &NodeName) -> Option<NodeRecord> {
         running,
         marks,
         renewal,
+        trust,
         retried,
         later_fields,
     } = cx.fleet.get(name)?.record.clone();
@@ -214,6 +217,7 @@ pub(super) fn node_record(cx: &Context, name: &NodeName) -> Option<NodeRecord> {
         location: cx.hardware.location_of(name),
         marks,
         renewal,
+        trust,
         retried,
         later_fields,
     })

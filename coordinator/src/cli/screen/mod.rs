@@ -6,6 +6,7 @@ pub mod certificates;
 pub mod explanation;
 pub mod fabric;
 pub mod rollout;
+pub mod rotation;
 mod snapshots;
 pub mod status;
 #[cfg(test)]

@@ -114,6 +114,9 @@ fn verdict(screen: &mut Screen, cluster: &ClusterStatus, status: &Status) {
     if let Some(upgrade) = &status.agent_upgrade {
         super::agents::show(screen, upgrade);
     }
+    if let Some(rotation) = &status.rotation {
+        super::rotation::show(screen, rotation);
+    }
 }
 
 fn floating_address(cluster: &ClusterStatus) -> Option<String> {

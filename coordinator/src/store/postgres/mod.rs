@@ -3,6 +3,7 @@
 //!
 //! Every call is one statement, so a coordinator that is paused holds no lock.
 
+mod rotation;
 mod settings;
 mod term;
 
@@ -10,18 +11,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_core::model::Stored;
-use muster_proto::{Digest, dial, text};
+use muster_proto::{dial, text};
 use tokio::task::JoinSet;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{APPLIED, CLUSTER, Fault, Record, SECRETS, StoreError, Trust, decode};
-use crate::sealing::SealingKey;
+use crate::keyring::Keyring;
+use crate::pki::Identities;
 pub use settings::{Password, Settings};
 pub use term::Term;
 
-const VERSION: i32 = 1;
+const FIRST_VERSION: i32 = 1;
+/// The version from the first rotation of keys on, which earlier releases cannot follow.
+const ROTATED_VERSION: i32 = 2;
 /// The lock is for coordinators that start together; its number spells "muster".
 const SCHEMA: &str = "
     SELECT pg_advisory_xact_lock(120351215609202);
@@ -33,9 +37,8 @@ const CALL_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Postgres {
     pub settings: Settings,
-    pub key: SealingKey,
-    /// The fingerprint of muster's CA.
-    pub cluster: Digest,
+    /// The records are sealed with a key that comes from the active identity.
+    pub keyring: Keyring,
 }
 
 /// The holder counts `beat` up while it lives. Nobody's clock is compared with another's.
@@ -135,12 +138,10 @@ impl Session {
         {
             let first = "INSERT INTO muster_lease SELECT true, $1, $2, 0, 0, 0, ''
                 WHERE NOT EXISTS (SELECT FROM muster_records) ON CONFLICT DO NOTHING";
+            let ca = self.database.keyring.current().active.ca;
             self.query(
                 first,
-                &[
-                    (&VERSION, Type::INT4),
-                    (&self.database.cluster.to_string(), Type::TEXT),
-                ],
+                &[(&FIRST_VERSION, Type::INT4), (&ca.to_string(), Type::TEXT)],
             )
             .await?;
         }
@@ -155,11 +156,14 @@ impl Session {
             .first()
             .ok_or_else(|| Fault::Record("lease".to_owned()))?;
         let version: i32 = row.try_get("version")?;
-        if version > VERSION {
+        if version > ROTATED_VERSION {
             return Err(Fault::Newer(version.unsigned_abs()));
         }
         let cluster: &str = row.try_get("cluster")?;
-        if cluster != self.database.cluster.to_string() {
+        let own = self.database.keyring.current();
+        if version == ROTATED_VERSION {
+            self.follow_rotation(&own, cluster).await?;
+        } else if own.iter().all(|it| it.ca.to_string() != cluster) {
             return Err(Fault::Foreign);
         }
         Ok(Lease {
@@ -176,31 +180,15 @@ impl Session {
             .map_err(|fault| self.database.error(fault))
     }
 
+    async fn rows(&self, condition: &str) -> Result<Vec<Row>, Fault> {
+        let statement = format!("SELECT kind, key, body FROM muster_records WHERE {condition}");
+        self.query(&statement, &[]).await
+    }
+
     async fn records(&self, condition: &str) -> Result<Vec<Record>, Fault> {
-        let rows = self
-            .query(
-                &format!("SELECT kind, key, body FROM muster_records WHERE {condition}"),
-                &[],
-            )
-            .await?;
-        let open = |row: &Row| {
-            let kind: String = row.try_get(0)?;
-            let key: String = row.try_get(1)?;
-            let mut sealed: Vec<u8> = row.try_get(2)?;
-            let label = label(&kind, &key);
-            let body = self
-                .database
-                .key
-                .open(&label, &mut sealed)
-                .and_then(|body| str::from_utf8(body).ok());
-            let body = body.ok_or_else(|| Fault::Record(text::printable(label.trim())))?;
-            Ok(Record {
-                kind,
-                key,
-                body: Some(body.to_owned()),
-            })
-        };
-        rows.iter().map(open).collect()
+        let rows = self.rows(condition).await?;
+        let identities = self.database.keyring.current();
+        rows.iter().map(|row| open(row, &identities)).collect()
     }
 
     /// Changes whenever the spec is written, since a sealed record begins with its nonce.
@@ -236,6 +224,24 @@ impl Session {
             .and_then(|records| decode(&records).map_err(Fault::Record))
             .map_err(|fault| self.database.error(fault))
     }
+}
+
+fn open(row: &Row, identities: &Identities) -> Result<Record, Fault> {
+    let kind: String = row.try_get(0)?;
+    let key: String = row.try_get(1)?;
+    let sealed: &[u8] = row.try_get(2)?;
+    let label = label(&kind, &key);
+    let body = identities.iter().find_map(|identity| {
+        let mut sealed = sealed.to_vec();
+        let body = identity.database_key.open(&label, &mut sealed)?;
+        String::from_utf8(body.to_vec()).ok()
+    });
+    let body = body.ok_or_else(|| Fault::Record(text::printable(label.trim())))?;
+    Ok(Record {
+        kind,
+        key,
+        body: Some(body),
+    })
 }
 
 /// Sealed with a record, so that it cannot be passed off as another.

@@ -1,13 +1,17 @@
 //! One coordinator's time as the active one. The database refuses whatever carries another term's ticket.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_core::model::{Change, Stored};
 use tokio_postgres::types::{ToSql, Type};
 
-use super::{Fault, Lease, Record, SECRETS, Session, StoreError, Trust, label};
+use super::rotation::{COPY_OF_SECRETS, fingerprints};
+use super::{Fault, Lease, ROTATED_VERSION, Record, SECRETS, Session, StoreError, Trust, label};
+use crate::pki::{Identities, Served};
 use crate::random::fill_random;
-use crate::store::encode;
+use crate::secrets::Secrets;
+use crate::store::{encode, record};
 
 /// Takes the lease. This does not wait for the row's lock, since a server goes on waiting after its client has given up.
 const BEGIN: &str = "
@@ -16,7 +20,8 @@ const BEGIN: &str = "
 /// The update of the lease's row puts a commit wholly before a takeover, or else voids it. A
 /// decision must be durable even in a database that is set not to wait for its disk.
 const COMMIT: &str = "
-    WITH held AS (UPDATE muster_lease SET beat = beat + 1 WHERE ticket = $1 RETURNING true),
+    WITH held AS (UPDATE muster_lease SET beat = beat + 1, version = coalesce($5, version), cluster = coalesce($6, cluster)
+        WHERE ticket = $1 RETURNING true),
     changes AS (SELECT * FROM unnest($2, $3, $4) AS change (kind, key, body) WHERE EXISTS (SELECT FROM held)),
     deleted AS (DELETE FROM muster_records AS record USING changes
         WHERE changes.body IS NULL AND (record.kind, record.key) = (changes.kind, changes.key)),
@@ -112,31 +117,68 @@ impl Term {
     }
 
     pub async fn commit(&self, trust: &Trust, changes: &[Change]) -> Result<(), StoreError> {
-        let records = encode(trust, changes).map_err(|fault| self.error(fault))?;
-        let mut kinds = Vec::new();
-        let mut keys = Vec::new();
-        let mut bodies = Vec::new();
-        for Record { kind, key, body } in records {
-            let seal = |body: String| {
-                self.session
-                    .database
-                    .key
-                    .seal(&label(&kind, &key), body.into_bytes())
-            };
-            let sealed =
-                body.map(|body| seal(body).ok_or_else(|| self.error(Fault::Record(kind.clone()))));
-            bodies.push(sealed.transpose()?);
-            kinds.push(kind);
-            keys.push(key);
-        }
+        let sealed = self.seal(trust, changes).await;
+        let Writes { rows, identities } = sealed.map_err(|fault| self.error(fault))?;
+        let (names, bodies): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+        let (kinds, keys): (Vec<_>, Vec<_>) = names.into_iter().unzip();
+        let version = identities.as_ref().map(|_| ROTATED_VERSION);
         self.fenced(
             COMMIT,
             &[
                 (&kinds, Type::TEXT_ARRAY),
                 (&keys, Type::TEXT_ARRAY),
                 (&bodies, Type::BYTEA_ARRAY),
+                (&version, Type::INT4),
+                (&identities, Type::TEXT),
             ],
         )
         .await
+    }
+
+    async fn seal(&self, trust: &Trust, changes: &[Change]) -> Result<Writes, Fault> {
+        let mut writes = Writes::default();
+        let mut identities = self.session.database.keyring.current();
+        if let Some(secrets) = trust.secrets.as_ref().filter(|it| it.is_rotated()) {
+            let next = secrets.identities();
+            let next = next.map_err(|_| Fault::Record(SECRETS.to_owned()))?;
+            if next.active.fingerprint != identities.active.fingerprint {
+                writes.add(self.session.records("true").await?, &next.active)?;
+            }
+            writes.add_identities(secrets, &next)?;
+            identities = next.into();
+        }
+        writes.add(encode(trust, changes)?, &identities.active)?;
+        Ok(writes)
+    }
+}
+
+/// What one commit writes.
+#[derive(Default)]
+struct Writes {
+    /// The sealed bodies, by kind and key. `None` deletes.
+    rows: BTreeMap<(String, String), Option<Vec<u8>>>,
+    /// What the lease is to name from now on.
+    identities: Option<String>,
+}
+
+impl Writes {
+    /// A record replaces one of the same kind and key that was added earlier.
+    fn add(&mut self, records: Vec<Record>, identity: &Served) -> Result<(), Fault> {
+        for Record { kind, key, body } in records {
+            let seal = |body: String| {
+                let sealed = identity.database_key.seal(&label(&kind, &key), body.into());
+                sealed.ok_or_else(|| Fault::Record(kind.clone()))
+            };
+            let sealed = body.map(seal).transpose()?;
+            self.rows.insert((kind, key), sealed);
+        }
+        Ok(())
+    }
+
+    fn add_identities(&mut self, secrets: &Secrets, identities: &Identities) -> Result<(), Fault> {
+        self.identities = Some(fingerprints(identities));
+        let other = identities.other.as_ref();
+        let copy = record(SECRETS, COPY_OF_SECRETS, other.map(|_| secrets))?;
+        self.add(vec![copy], other.unwrap_or(&identities.active))
     }
 }

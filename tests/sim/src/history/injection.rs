@@ -59,6 +59,8 @@ impl History {
             | Fault::RebootNode
             | Fault::ToggleMaintenance
             | Fault::ToggleAutomaticRenewal
+            | Fault::AdvanceRotation
+            | Fault::ReverseRotation
             | Fault::Consent => has_coordinator,
             _ => true,
         }
@@ -187,6 +189,9 @@ impl History {
             Fault::RestoreCluster => self.restore_cluster(),
             Fault::DestroyServers => self.destroy_servers(),
             Fault::LoseQuorum => self.lose_quorum(index),
+            Fault::AdvanceRotation | Fault::ReverseRotation => self.rotate(fault),
+            Fault::ReplaceAgent => self.replace_agent(index),
+            Fault::LetBackIn => self.let_back_in(index),
         }
     }
 
@@ -202,6 +207,7 @@ impl History {
         machine.rebuild();
         // What an operator has said of the old machine says nothing of the new one.
         world.removed.retain(|name| *name != machine.name);
+        self.draw_image(index);
         self.disasters.note_loss();
         self.note_outage(index);
     }
@@ -299,5 +305,7 @@ fn strikes_a_machine(fault: Fault) -> bool {
             | Fault::ToggleMaintenance
             | Fault::ToggleSnapshotFailure
             | Fault::LoseQuorum
+            | Fault::ReplaceAgent
+            | Fault::LetBackIn
     )
 }

@@ -5,6 +5,7 @@ mod departure;
 mod disasters;
 mod injection;
 mod recovery;
+mod rotations;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -119,6 +120,12 @@ impl History {
 
     fn play(&mut self) {
         self.sim.lag = self.sim.rng.f64() * 0.5;
+        if self.severity == Severity::Rotating {
+            self.sim.make_keys();
+            for index in 0..self.sim.world.machines.len() {
+                self.draw_image(index);
+            }
+        }
         // Most ordinary histories disturb the formation. The rest have a cluster from the start.
         if self.severity == Severity::Disastrous {
             self.sim.boot_all();

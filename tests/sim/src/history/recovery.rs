@@ -24,6 +24,7 @@ impl History {
             machine.broken = None;
         }
         self.sim.world.writes = Writes::Succeed;
+        self.renew_all_user_data();
         if self.sim.planner.is_none() {
             self.sim.start_coordinator();
         }
@@ -46,6 +47,7 @@ impl History {
             }
             self.follow_up_departure();
             self.follow_up_disaster();
+            self.approve_as_advised();
             self.retry_failed_nodes(&mut retried);
         }
         let outdated = self.outdated_kubelets();
@@ -73,7 +75,7 @@ impl History {
             && self.sim.world.cordoned().is_empty()
             && self.outdated_kubelets().is_empty()
             && self.sim.is_ready()
-            && (self.severity == Severity::Ordinary || self.has_survived())
+            && (self.severity != Severity::Disastrous || self.has_survived())
     }
 
     /// Those that do not run with the spec's version and settings.

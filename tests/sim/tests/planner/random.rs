@@ -34,6 +34,13 @@ fn one_history_is_left_after_any_restores_and_recoveries_under_faults() {
     );
 }
 
+/// The first half of the seeds is run.
+#[test]
+fn rotations_under_faults_lock_out_no_node_that_was_not_named() {
+    let Range { start, end } = seeds();
+    run_histories(start..start + (end - start).div_ceil(2), Severity::Rotating);
+}
+
 fn run_histories(seeds: Range<u64>, severity: Severity) {
     let seeds = Mutex::new(seeds);
     let failed = Mutex::new(Vec::new());

@@ -7,7 +7,7 @@ use muster_proto::token::Claims;
 use muster_proto::{NodeName, PoolName};
 
 use super::policy::{self, Evidence, NameHolder, Request};
-use super::{Admission, Application, NAME_GRACE, PendingMachine, Refusal};
+use super::{Admission, Application, Issuer, NAME_GRACE, PendingMachine, Refusal};
 use crate::model::{Reason, Revocation, Time};
 use crate::planner::actions::Action;
 use crate::planner::context::{Context, EnrolledNode};
@@ -23,6 +23,7 @@ const PLACE_GRACE: Duration = REBOOT_PATIENCE;
 pub(crate) fn decide(
     cx: &Context,
     application: Application,
+    issuer: Issuer,
     now: Time,
 ) -> Result<(Admission, Vec<Action>), Refusal> {
     let key = application.key;
@@ -35,7 +36,7 @@ pub(crate) fn decide(
         return Ok((admission, Vec::new()));
     }
 
-    let (pool, name, place) = choose_place(cx, &application, now)?;
+    let (pool, name, place) = choose_place(cx, &application, issuer, now)?;
     let returning = application.previous.is_some();
     let predecessor = match place {
         Ok(predecessor) => predecessor,
@@ -74,6 +75,7 @@ type Place = Result<Option<NodeName>, Reason>;
 fn choose_place(
     cx: &Context,
     application: &Application,
+    issuer: Issuer,
     now: Time,
 ) -> Result<(PoolName, NodeName, Place), Refusal> {
     let source = application.source;
@@ -82,7 +84,8 @@ fn choose_place(
     }
     if let Some((pool, name)) = application.previous.clone() {
         let name = restoration::name_of_returning(cx, &pool, name, application.key, now);
-        let place = find_place(cx, &pool, &name, source, Evidence::EarlierCertificate, now);
+        let place = evidence_of_returning(cx, application, issuer, &pool, &name, now)
+            .and_then(|evidence| find_place(cx, &pool, &name, source, evidence, now));
         return Ok((pool, name, place));
     }
 
@@ -100,9 +103,46 @@ fn choose_place(
     let place = if wants_fqdn && application.full_name.is_none() {
         Err(Reason::NoFqdn)
     } else {
-        find_place(cx, &pool, &name, source, Evidence::PoolToken, now)
+        find_place(cx, &pool, &name, source, Evidence::Credential, now)
     };
     Ok((pool, name, place))
+}
+
+/// A certificate shows only that the machine once had a place, however long ago. One from a CA that
+/// is being replaced may be forged, with any Node's name in it, and so shows nothing.
+fn evidence_of_returning(
+    cx: &Context,
+    application: &Application,
+    issuer: Issuer,
+    pool: &PoolName,
+    name: &NodeName,
+    now: Time,
+) -> Result<Evidence, Reason> {
+    if cx.admissions.backed_up_keys.get(&application.key) == Some(pool) {
+        return Ok(Evidence::EarlierPlace);
+    }
+    let nodes = cx.node_list.fresh(now);
+    match issuer {
+        Issuer::Trusted if nodes.is_some_and(|nodes| nodes.contains_key(name)) => {
+            Ok(Evidence::EarlierPlace)
+        }
+        Issuer::Trusted => Ok(Evidence::Credential),
+        Issuer::Outgoing if has_token_for(cx, application, pool, name, now) => {
+            Ok(Evidence::Credential)
+        }
+        Issuer::Outgoing => Err(Reason::OutgoingCertificate(name.clone())),
+    }
+}
+
+fn has_token_for(
+    cx: &Context,
+    application: &Application,
+    pool: &PoolName,
+    name: &NodeName,
+    now: Time,
+) -> bool {
+    let claims = application.token.clone();
+    claims.is_ok_and(|claims| pool_of_token(cx, claims, name, now).as_ref() == Ok(pool))
 }
 
 /// Whether only a lost store's certificate lets the machine in, so that its token would not.
@@ -110,11 +150,16 @@ fn needs_certificate(cx: &Context, application: &Application, now: Time) -> bool
     let Some((pool, name)) = &application.previous else {
         return false;
     };
-    let Ok(claims) = application.token.clone() else {
-        return true;
-    };
-    pool_of_token(cx, claims, name, now).as_ref() != Ok(pool)
-        || find_place(cx, pool, name, application.source, Evidence::PoolToken, now).is_err()
+    !has_token_for(cx, application, pool, name, now)
+        || find_place(
+            cx,
+            pool,
+            name,
+            application.source,
+            Evidence::Credential,
+            now,
+        )
+        .is_err()
 }
 
 fn pool_of_token(

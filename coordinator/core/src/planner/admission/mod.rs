@@ -8,6 +8,7 @@ pub(super) mod revocations;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::token::Claims;
@@ -40,6 +41,14 @@ pub struct Application {
     pub token: Result<Claims, String>,
     /// What an earlier certificate for this key says.
     pub previous: Option<(PoolName, NodeName)>,
+}
+
+/// The CA that has signed a machine's earlier certificate.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Issuer {
+    Trusted,
+    /// It is being replaced, perhaps because a thief can sign with it.
+    Outgoing,
 }
 
 #[derive(Debug, PartialEq)]
@@ -88,6 +97,7 @@ pub(crate) struct Admissions {
     revoked: BTreeMap<Digest, RevokedKey>,
     /// A server that can be believed has said which keys were revoked before this store began.
     knows_revocations: bool,
+    backed_up_keys: Arc<BTreeMap<Digest, PoolName>>,
     adoption: Adoption,
     /// When a node of a lost store last came back, or else when the planner started.
     last_return: Time,
@@ -99,6 +109,7 @@ impl Admissions {
             pending: BTreeMap::new(),
             revoked,
             knows_revocations: record.knows_revocations,
+            backed_up_keys: record.backed_up_keys.clone(),
             adoption: record.adoption,
             last_return: now,
         }
@@ -106,6 +117,7 @@ impl Admissions {
 
     pub fn save(&self, record: &mut ClusterRecord) {
         record.knows_revocations = self.knows_revocations;
+        record.backed_up_keys = self.backed_up_keys.clone();
         record.adoption = self.adoption;
     }
 
@@ -197,8 +209,10 @@ impl Admissions {
         }
     }
 
-    pub fn end_adoption(&mut self) {
+    /// A backup's keys are still needed only for the machines that have not returned.
+    pub fn end_adoption(&mut self, has_returned: impl Fn(Digest) -> bool) {
         self.adoption = Adoption::Over;
+        Arc::make_mut(&mut self.backed_up_keys).retain(|key, _| !has_returned(*key));
     }
 }
 

@@ -12,9 +12,11 @@ use crate::spec::{Approval, Pool};
 /// What a machine has to show for its place.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Evidence {
-    PoolToken,
-    /// A machine that had a place under a lost store keeps it, whoever has come since.
-    EarlierCertificate,
+    /// A pool token, or a certificate that nothing else bears out. The pool's rules apply.
+    Credential,
+    /// A backup or Kubernetes shows that the machine had a place under a lost store. It keeps
+    /// that, whoever has come since.
+    EarlierPlace,
 }
 
 /// The enrolled node that has the name which a machine asks for.
@@ -80,7 +82,7 @@ pub(super) fn find_place(
         Some(NameHolder::Dead) => Some(node.clone()),
         None => None,
     };
-    if request.evidence == Evidence::EarlierCertificate {
+    if request.evidence == Evidence::EarlierPlace {
         return Ok(predecessor);
     }
 
@@ -172,7 +174,7 @@ mod tests {
 
     #[test]
     fn a_name_passes_only_from_a_dead_node_whatever_the_evidence() {
-        for evidence in [Evidence::PoolToken, Evidence::EarlierCertificate] {
+        for evidence in [Evidence::Credential, Evidence::EarlierPlace] {
             let with = |holder| ask(json!({"max": 1}), evidence, Some(holder), 1);
             let address = String::new;
             assert!(with(NameHolder::InOtherPool("other".parse().unwrap())).is_err());
@@ -204,21 +206,18 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                ask(settings.clone(), Evidence::PoolToken, None, 3),
+                ask(settings.clone(), Evidence::Credential, None, 3),
                 Err(reason)
             );
-            assert_eq!(
-                ask(settings, Evidence::EarlierCertificate, None, 3),
-                Ok(None)
-            );
+            assert_eq!(ask(settings, Evidence::EarlierPlace, None, 3), Ok(None));
         }
         let inside = json!({"allow-from": ["10.0.0.0/16"], "max": 9});
-        assert_eq!(ask(inside, Evidence::PoolToken, None, 3), Ok(None));
+        assert_eq!(ask(inside, Evidence::Credential, None, 3), Ok(None));
     }
 
     #[test]
     fn a_dead_node_loses_its_place_only_when_the_pool_is_full() {
-        let with_size = |size| ask(json!({"max": 2}), Evidence::PoolToken, None, size);
+        let with_size = |size| ask(json!({"max": 2}), Evidence::Credential, None, size);
         assert_eq!(with_size(1), Ok(None));
         assert_eq!(with_size(2), Ok(Some(name("old"))));
     }

@@ -11,6 +11,7 @@ use muster_proto::{Digest, PoolName};
 use super::{Connection, Planned};
 use crate::model::{
     Epoch, LaterFields, Marks, Membership, Probes, Reason, RenewalRecord, Running, Seen, Time,
+    TrustRecord,
 };
 use crate::planner::fabric_tests;
 use crate::planner::observed::Observed;
@@ -57,6 +58,7 @@ pub(crate) struct Enrolment {
     pub running: Option<Running>,
     pub marks: Marks,
     pub renewal: RenewalRecord,
+    pub trust: TrustRecord,
     pub retried: Time,
     pub later_fields: LaterFields,
 }
@@ -77,6 +79,7 @@ impl Enrolment {
             running: None,
             marks: Marks::default(),
             renewal: RenewalRecord::default(),
+            trust: TrustRecord::default(),
             retried: Time::default(),
             later_fields: LaterFields::default(),
         }

@@ -20,6 +20,7 @@ mod races;
 mod recovery;
 mod requests;
 mod restoring;
+mod rotation;
 mod running;
 mod saving;
 
