@@ -13,10 +13,10 @@ use std::collections::BTreeSet;
 use crate::v1::service_step::Verb;
 use crate::v1::step::Action;
 use crate::v1::{
-    Assignment, Check, CommandStep, ConnectCheck, Cue, FetchStep, FileStep, FolderStep,
-    HttpRequest, Interruption, KeepStep, KernelLogCheck, LogOptions, MoveStep, Plan, Probe,
-    ReadStep, RemoveStep, Rule, ServiceStep, Step, Task, Text, TextPart, UnpackStep, UploadFile,
-    UploadStep, ValuesCheck, WaitStep, check, text_part,
+    Assignment, Check, CommandStep, ConnectCheck, ContentReference, Cue, FetchStep, FileStep,
+    FolderStep, HttpRequest, Interruption, KeepStep, KernelLogCheck, LogOptions, MoveStep, Plan,
+    Probe, ReadStep, RemoveStep, Rule, ServiceStep, Step, Task, Text, TextPart, UnpackStep,
+    UploadFile, UploadStep, ValuesCheck, WaitStep, check, text_part,
 };
 
 /// The agent answers a `ServiceLogsRequest`.
@@ -46,8 +46,15 @@ pub const KEEPS_OUTPUT: &str = "step.keeps-output";
 /// The agent keeps a `TrustBundle`, and so follows a rotation of keys.
 pub const TRUST: &str = "trust";
 
+/// The agent takes an `AssignmentChange`.
+pub const CHANGES: &str = "changes";
+
+/// The agent writes a file whose step has a `ContentReference`.
+pub const REFERENCE: &str = "step.file.reference";
+
 /// What this release's agent understands.
 pub const SUPPORTED: &[&str] = &[
+    CHANGES,
     "check.command",
     CONNECT,
     "check.exists",
@@ -70,6 +77,7 @@ pub const SUPPORTED: &[&str] = &[
     "step.file",
     "step.file.binary",
     "step.file.owner",
+    REFERENCE,
     "step.file.section",
     "step.folder",
     "step.http",
@@ -241,8 +249,12 @@ impl Needs {
             section,
             // An agent that drops this writes the same lines at the top of the file.
             section_at_end: _,
+            reference,
         } = file;
         self.add("step.file");
+        if let Some(ContentReference { sha256: _, size: _ }) = reference {
+            self.add(REFERENCE);
+        }
         if let Some(content) = content {
             self.of_text(content);
         }

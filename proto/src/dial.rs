@@ -31,8 +31,7 @@ const STANDBY_WORDS_BYTES: u64 = 1000;
 /// Together these bound how long either end takes a silent peer for alive.
 pub const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 pub const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
-/// Room for the status of a large fleet, or its list of nodes.
-pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+pub use crate::changes::MAX_MESSAGE_BYTES;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {

@@ -12,6 +12,10 @@ impl Digest {
         hasher.finish()
     }
 
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+
     /// Enough for a person to tell two apart.
     pub fn short(&self) -> String {
         hex::encode(&self.0[..6])

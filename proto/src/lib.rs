@@ -1,6 +1,7 @@
 //! The `muster.v1` protocol, and the names, tokens and TLS identities that both ends share.
 
 pub mod capability;
+pub mod changes;
 pub mod digest;
 pub mod encoding;
 pub mod exec;

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs::{File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -188,6 +188,13 @@ impl Partial {
     pub async fn keep(mut self) -> Result<(), PartialError> {
         let flushed = self.flush().await;
         self.check(flushed).await
+    }
+
+    /// Call this just before the file is finished, since another user's file is never resumed.
+    pub async fn give_to(&self, user: u32, group: u32) -> Result<(), PartialError> {
+        let give = move |file: &File| fchown(file, Some(user), Some(group));
+        let given = self.with_file(give).await;
+        self.check(given).await
     }
 
     /// `target` must be on the same disk.

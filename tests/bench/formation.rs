@@ -33,28 +33,38 @@ const SSHD: &str = "useradd --system sshd && mkdir -p /run/sshd && chmod 600 /op
     systemd-run -E LD_LIBRARY_PATH=/opt/ssh/lib /opt/ssh/sshd -D -f /dev/null -h /opt/ssh/key -o AuthorizedKeysFile=/opt/ssh/key.pub -o StrictModes=no";
 
 fn on_all(lab: &Lab, script: &str) {
+    on_each(lab, &MACHINES, script);
+}
+
+fn on_each(lab: &Lab, machines: &[Machine], script: &str) {
     std::thread::scope(|scope| {
-        for machine in MACHINES {
+        for &machine in machines {
             scope.spawn(move || until(LIMIT, || lab.on(machine, script).result()));
         }
     });
 }
 
-fn await_boot(lab: &Lab) {
-    on_all(
+pub fn await_boot(lab: &Lab, machines: &[Machine]) {
+    on_each(
         lab,
+        machines,
         "cloud-init status --wait && systemctl is-active containerd",
+    );
+}
+
+/// No machine's agent starts before it has the file /run/go.
+pub fn hold_agents(lab: &Lab) {
+    lab.bake(
+        "/etc/systemd/system/muster-agent.service.d/later.conf",
+        "[Unit]\nConditionPathExists=/run/go\n",
     );
 }
 
 fn by_muster() -> f64 {
     let lab = Lab::start();
-    lab.bake(
-        "/etc/systemd/system/muster-agent.service.d/later.conf",
-        "[Unit]\nConditionPathExists=/run/go\n",
-    );
+    hold_agents(&lab);
     lab.boot(&MACHINES, "cloud-config");
-    await_boot(&lab);
+    await_boot(&lab, &MACHINES);
     lab.muster(&[
         "apply",
         "--set",
@@ -136,7 +146,7 @@ fn by_script(way: &str) -> f64 {
             drop(scope.spawn(|| lab.boot_with(*machine, "#cloud-config\n{}\n")))
         })
     });
-    await_boot(&lab);
+    await_boot(&lab, &MACHINES);
     if way == "ssh" {
         on_all(&lab, SSHD);
         on_all(&lab, "ss -ltn | grep -q ':22 '");
@@ -162,7 +172,7 @@ pub fn measure() {
         " s",
         &own,
         &script,
-        Target::AtMost(1.05),
+        Target::AtMost(0.9),
     );
     beside(
         "The same, against provisioners over SSH",

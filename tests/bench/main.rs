@@ -4,22 +4,30 @@
 
 mod bare;
 mod figures;
+mod files;
 mod fleet;
 mod formation;
 mod hardware;
+mod joining;
 mod scale;
+mod simulated;
 mod snapshot;
 mod start;
 mod transfer;
+mod usage;
+mod workers;
 
 use std::path::PathBuf;
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 9] = [
     ("start", start::measure),
     ("hardware", hardware::measure),
     ("transfer", transfer::measure),
     ("snapshot", snapshot::measure),
     ("fleet", scale::measure),
+    ("files", files::measure),
+    ("workers", workers::measure),
+    ("join", joining::measure),
     ("cluster", formation::measure),
 ];
 
@@ -27,6 +35,9 @@ fn main() {
     let words = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench"));
     if words == [bare::ROLE] {
         return bare::serve();
+    }
+    if words == [simulated::ROLE] {
+        return simulated::serve();
     }
     let names = PARTS.map(|(name, _)| name);
     assert!(

@@ -1,7 +1,7 @@
 //! A fleet against the real coordinator, and against the bare server.
 
 use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use muster_proto::dial::KEEPALIVE_INTERVAL;
 use muster_tests::loopback::Site;
@@ -9,10 +9,9 @@ use muster_tests::programs::Background;
 
 use crate::figures::{Samples, Target, alone, beside};
 use crate::fleet::{FILE, Fleet, PORT, content};
+use crate::usage::{cpu, cpu_at_rest};
 use crate::{bare, interleave, setting};
 
-/// Of `/proc/PID/stat`, on every Linux.
-const TICKS_A_SECOND: f64 = 100.0;
 /// One small fleet is over too soon to be compared on a noisy machine.
 const SMALL_RUNS: usize = 5;
 
@@ -23,32 +22,6 @@ struct Costs {
     memory: Samples,
     change_cpu: Samples,
     change_seconds: Samples,
-}
-
-fn cpu(server: &Background) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", server.id())).unwrap();
-    let times = stat
-        .rsplit(") ")
-        .next()
-        .unwrap()
-        .split(' ')
-        .skip(11)
-        .take(2);
-    times
-        .map(|ticks| ticks.parse::<f64>().unwrap())
-        .sum::<f64>()
-        / TICKS_A_SECOND
-}
-
-/// Its CPU seconds once it has worked off what was queued.
-fn cpu_at_rest(server: &Background) -> f64 {
-    loop {
-        let before = cpu(server);
-        std::thread::sleep(Duration::from_millis(300));
-        if cpu(server) - before < 0.045 {
-            return cpu(server);
-        }
-    }
 }
 
 fn spec(size: usize, edition: u8) -> String {

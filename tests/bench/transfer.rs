@@ -1,8 +1,11 @@
-//! One large file to four agents, against nginx and curl over TLS. Both write into memory.
+//! One large file to four agents, against nginx and curl over TLS. Both write into memory, and check
+//! the SHA-256 of what arrives as it arrives.
 
 use std::io::Write;
+use std::process::Stdio;
 use std::time::Instant;
 
+use muster_proto::Digest;
 use muster_proto::digest::Hasher;
 use muster_tests::loopback::Site;
 use muster_tests::programs::{Background, Ran};
@@ -24,7 +27,12 @@ const NGINX: &str = "daemon off; user root; worker_processes auto; pid nginx.pid
     http { access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
         server { listen 127.0.0.1:8443 ssl; ssl_protocols TLSv1.3; ssl_certificate nginx.pem; ssl_certificate_key nginx.key; root release; } }";
 
-fn write_release(site: &Site) {
+/// OpenSSL uses the processor's SHA instructions, as the agent does and `sha256sum` may not.
+const FETCH: &str =
+    r#"curl -fsS --noproxy '*' --cacert nginx.pem "$0" | tee "$1" | openssl dgst -sha256 -r"#;
+
+/// Returns the file's digest.
+fn write_release(site: &Site) -> Digest {
     site.write(&format!("release/{PROGRAM}"), "");
     let mut file = std::fs::File::create(site.path("release").join(PROGRAM)).unwrap();
     let (mut hasher, mut megabyte) = (Hasher::default(), vec![0; 1_000_000]);
@@ -34,10 +42,12 @@ fn write_release(site: &Site) {
         file.write_all(&megabyte).unwrap();
     }
     file.sync_all().unwrap();
+    let digest = hasher.finish();
     site.write(
         "release/sha256sum-amd64.txt",
-        &format!("{}  {PROGRAM}\n", hasher.finish()),
+        &format!("{digest}  {PROGRAM}\n"),
     );
+    digest
 }
 
 fn nginx(site: &Site) -> Background {
@@ -67,7 +77,7 @@ fn nginx(site: &Site) -> Background {
 
 pub fn measure() {
     let mut site = Site::offline(SPEC);
-    write_release(&site);
+    let digest = write_release(&site).to_string();
     site.serve(&[]);
     site.muster(&["apply"]).ok();
     let (_nginx, token, [own, baseline]) = (
@@ -98,25 +108,18 @@ pub fn measure() {
     };
     let curls = || {
         let (folders, started) = (folders(), Instant::now());
-        let fetch = [
-            "-fsS",
-            "--noproxy",
-            "*",
-            "--cacert",
-            "nginx.pem",
-            &format!("https://127.0.0.1:8443/{PROGRAM}"),
-            "-o",
-        ];
+        let url = format!("https://127.0.0.1:8443/{PROGRAM}");
         let running = folders.each_ref().map(|folder| {
-            site.command_at("curl")
-                .args(fetch)
-                .arg(folder.path().join("file"))
-                .spawn()
-                .unwrap()
+            let mut fetch = site.command_at("sh");
+            fetch
+                .args(["-c", FETCH, &url])
+                .arg(folder.path().join("file"));
+            fetch.stdout(Stdio::piped()).spawn().unwrap()
         });
-        running
-            .into_iter()
-            .for_each(|curl| drop(Ran::from(curl.wait_with_output().unwrap()).ok()));
+        for fetch in running {
+            let found = Ran::from(fetch.wait_with_output().unwrap()).ok();
+            assert!(found.starts_with(&digest), "{found}");
+        }
         rate(started.elapsed().as_secs_f64())
     };
     // Not counted: a virtual machine is slow to use memory for the first time.
@@ -127,6 +130,6 @@ pub fn measure() {
         " MB/s",
         &own,
         &baseline,
-        Target::AtLeast(0.7),
+        Target::AtLeast(0.9),
     );
 }

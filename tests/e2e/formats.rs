@@ -106,8 +106,10 @@ fn a_newer_or_damaged_file_is_refused_and_left_as_it_is() {
     for (file, program, words) in files {
         let site = site_of_the_fixtures();
         let good = site.read(file);
+        // A secrets file has version 2 once its keys have been rotated.
+        let next_version = if file == "muster.secrets" { 3 } else { 2 };
         let newer = good
-            .replace("version\": 1", "version\": 2")
+            .replace("version\": 1", &format!("version\": {next_version}"))
             .replace("version: 1", "version: 2")
             .replace("version 1", "version 2");
         for (content, complaint) in [

@@ -29,6 +29,7 @@ mod rotation;
 mod scripts;
 mod secrets;
 mod snapshots;
+mod sources;
 mod spec_history;
 mod teammates;
 mod templates;

@@ -28,17 +28,14 @@ fn the_airgap_example_makes_localhost_a_name_of_the_ipv6_loopback_once() {
     }
 }
 
-/// Runs the release workflow's last step on one package. Returns the arguments that `gh` was given,
+/// Runs the commands that publish a release on one package. Returns the arguments that `gh` was given,
 /// after checking that `SHA256SUMS` matches the files.
 fn publish(tag: &str, package: &str) -> String {
     let workflow: serde_json::Value =
         serde_saphyr::from_str(&read(repository().join(".github/workflows/release.yml"))).unwrap();
-    let step = workflow["jobs"]["publish"]["steps"]
-        .as_array()
-        .unwrap()
-        .last()
-        .unwrap();
-    let script = format!("gh() {{ echo \"$*\"; }}\n{}", step["run"].as_str().unwrap());
+    let steps = workflow["jobs"]["publish"]["steps"].as_array().unwrap();
+    let commands = Vec::from_iter(steps.iter().filter_map(|step| step["run"].as_str()));
+    let script = format!("gh() {{ echo \"$*\"; }}\n{}", commands.join("\n"));
 
     let dir = tempfile::tempdir().unwrap();
     std::fs::write(dir.path().join(package), "package").unwrap();

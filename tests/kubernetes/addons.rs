@@ -21,6 +21,11 @@ addons:
     manifest: |
       {apiVersion: example.com/v1, kind: Widget, metadata: {name: one}, spec: {colour: "{{ vars.colour }}", pods: "{{ cluster.pod_cidrs[0] }}"}}
     ready: [{resource: node/worker-0, for: condition=Ready}]
+  - name: large
+    source: large.yaml
+  - name: chart
+    template: true
+    chart: {source: chart, values-files: [first.yaml, second.yaml], values: {c: spec}}
   - name: secret
     template: true
     manifest: |
@@ -47,6 +52,28 @@ fn apply(lab: &Lab, set: &str) {
     .ok();
 }
 
+/// A manifest and a chart that are too large to be sent with the spec, and files of values.
+fn write_large_sources(lab: &Lab) {
+    let config_map = |number| {
+        let text = "x".repeat(900_000);
+        format!(
+            "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: large-{number}}}, data: {{a: {text}}}}}\n"
+        )
+    };
+    lab.write("large.yaml", String::from_iter((0..5).map(config_map)));
+    lab.write(
+        "chart/Chart.yaml",
+        "{apiVersion: v2, name: chart, version: 1.0.0}",
+    );
+    lab.write("chart/README.md", "words\n".repeat(500_000));
+    lab.write(
+        "chart/templates/values.yaml",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: values}, data: {{ toJson .Values }} }",
+    );
+    lab.write("first.yaml", "{a: first, b: first, c: first}");
+    lab.write("second.yaml", "{b: '{{ cluster.name }}', c: second}");
+}
+
 #[test]
 fn addons_apply_in_order_and_when_they_change_and_a_vanished_worker_is_removed() {
     let lab = Lab::start();
@@ -56,6 +83,7 @@ fn addons_apply_in_order_and_when_they_change_and_a_vanished_worker_is_removed()
     )
     .unwrap();
     std::fs::write(lab.file("crd.yaml"), CRD).unwrap();
+    write_large_sources(&lab);
     lab.boot(&[SOLO], "cloud-config");
     lab.on(
         SOLO,
@@ -95,6 +123,13 @@ fn addons_apply_in_order_and_when_they_change_and_a_vanished_worker_is_removed()
         )
         .stdout,
         ""
+    );
+
+    let large = expect::get(&lab, &["configmap", "large-4"]);
+    assert_eq!(large["data"]["a"].as_str().unwrap().len(), 900_000);
+    assert_eq!(
+        expect::get(&lab, &["configmap", "values"])["data"],
+        serde_json::json!({"a": "first", "b": "lab", "c": "spec"})
     );
 
     apply(&lab, "vars.colour=blue");

@@ -320,8 +320,15 @@ impl Agent for Relay {
         let relay = self.clone();
         let from_agent = request.into_inner().map_while(move |message| {
             let mut message = message.ok()?;
-            if let Some(agent_message::Kind::Report(report)) = &mut message.kind {
-                relay.stand_in_for_probes(report);
+            match &mut message.kind {
+                // The relay edits assignments and reports, so they must be whole.
+                Some(agent_message::Kind::Hello(hello)) => {
+                    hello
+                        .capabilities
+                        .retain(|it| it != muster_proto::capability::CHANGES);
+                }
+                Some(agent_message::Kind::Report(report)) => relay.stand_in_for_probes(report),
+                _ => {}
             }
             Some(message)
         });

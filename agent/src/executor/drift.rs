@@ -19,10 +19,10 @@ impl Executor {
     /// Call this when the plan has just been done. It never returns.
     pub(super) async fn watch_for_drift(&self, plan: &Plan) {
         // A file that differs already was changed by the plan's own hooks, which is no drift.
-        let changed_by_plan = self.differences(plan);
+        let changed_by_plan = self.differences(plan).await;
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
-            let differences = self.differences(plan);
+            let differences = self.differences(plan).await;
             let drifted = differences
                 .difference(&changed_by_plan)
                 .take(MOST_PATHS)
@@ -37,15 +37,18 @@ impl Executor {
     }
 
     /// The paths that going through the plan again would change.
-    fn differences(&self, plan: &Plan) -> BTreeSet<String> {
+    async fn differences(&self, plan: &Plan) -> BTreeSet<String> {
         let mut paths = BTreeSet::new();
         for step in plan.steps.iter().filter(|step| step.rule() == Rule::Ensure) {
             if self.has_nothing_to_do(step).unwrap_or(false) {
                 continue;
             }
             match &step.action {
-                Some(Action::File(file)) if !is_in_place(&self.host, file).unwrap_or(false) => {
-                    paths.insert(file.path.clone());
+                Some(Action::File(file)) => {
+                    let is_in_place = is_in_place(&self.host, file).await.unwrap_or(false);
+                    if !is_in_place {
+                        paths.insert(file.path.clone());
+                    }
                 }
                 Some(Action::Folder(folder)) if folder.exclusive => {
                     paths.extend(strays(&self.host, folder));
@@ -57,7 +60,10 @@ impl Executor {
     }
 }
 
-fn is_in_place(host: &Host, file: &FileStep) -> Result<bool, FileError> {
+async fn is_in_place(host: &Host, file: &FileStep) -> Result<bool, FileError> {
+    if let Some(reference) = &file.reference {
+        return host.holds_referenced(file, reference).await;
+    }
     let text = file.content.as_ref().map(Text::expose).unwrap_or_default();
     if file.section {
         // The file's other lines are not muster's.

@@ -8,9 +8,11 @@ mod task;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 use muster_proto::Secret;
 use muster_proto::v1::progress::State;
-use muster_proto::v1::{Assignment, Progress, Step};
+use muster_proto::v1::{Assignment, Plan, Progress, Step};
 use tokio::sync::watch;
 
 use crate::host::{FileError, Host};
@@ -71,7 +73,7 @@ pub async fn run(
         stop_gate,
         transcript,
     };
-    let (plans, planned) = watch::channel(None);
+    let (plans, planned) = watch::channel(None::<Arc<Plan>>);
     let mut tasks = task::Tasks::new(executor.clone());
     let follow = async {
         loop {
@@ -88,8 +90,8 @@ pub async fn run(
             );
             executor.probes.assign(&assignment.probes);
             tasks.assign(assignment.tasks);
-            if *plans.borrow() != assignment.plan {
-                plans.send_replace(assignment.plan);
+            if plans.borrow().as_deref() != assignment.plan.as_ref() {
+                plans.send_replace(assignment.plan.map(Arc::new));
             }
             tokio::select! {
                 changed = assignments.changed() => if changed.is_err() { return },

@@ -1,18 +1,22 @@
 //! Applies the plan step by step, by each step's rule and the journal.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::Secret;
 use muster_proto::v1::progress::State;
-use muster_proto::v1::{Plan, PlanState, Progress, Rule, Step, Text, step::Action};
+use muster_proto::v1::{
+    ContentReference, FileStep, Plan, PlanState, Progress, Rule, Step, Text, step::Action,
+};
 use tokio::sync::watch;
 
 use super::{Executor, progress, reboot};
 use crate::backoff::Backoff;
 use crate::facts;
 use crate::host::FileError;
-use crate::journal::{Attempt, Entries};
-use crate::steps::{self, Performed, StepError, StepObserver};
+use crate::journal::{Attempt, Entries, Note};
+use crate::report::Urgency;
+use crate::steps::{self, Performed, SMALL_FILE_BYTES, StepError, StepObserver};
 
 const RETRIES: Backoff = Backoff {
     first: Duration::from_secs(1),
@@ -33,13 +37,14 @@ enum Stall {
 }
 
 impl Executor {
-    pub(super) async fn follow_plans(&self, mut plans: watch::Receiver<Option<Plan>>) {
+    pub(super) async fn follow_plans(&self, mut plans: watch::Receiver<Option<Arc<Plan>>>) {
         loop {
             let plan = plans.borrow_and_update().clone();
             if let Some(plan) = &plan {
                 let run = PlanRun {
                     executor: self,
                     plan,
+                    watchers: Vec::from_iter(plan.steps.iter().filter(|it| is_watcher(it))),
                     secrets: &self.secrets(&[]),
                     newer: plans.clone(),
                     skipped: Vec::new(),
@@ -59,8 +64,10 @@ impl Executor {
 struct PlanRun<'a> {
     executor: &'a Executor,
     plan: &'a Plan,
+    /// The steps that the change of another can make due.
+    watchers: Vec<&'a Step>,
     secrets: &'a [Secret],
-    newer: watch::Receiver<Option<Plan>>,
+    newer: watch::Receiver<Option<Arc<Plan>>>,
     skipped: Vec<String>,
     position: usize,
     /// The present step has been tried before.
@@ -157,7 +164,8 @@ impl<'a> PlanRun<'a> {
         }
         // While a step is being retried, its last error is more use to an operator than "running".
         if !self.is_retrying {
-            self.publish(progress(State::Running, &step.name, String::new()));
+            let running = progress(State::Running, &step.name, String::new());
+            self.publish_with(urgency_of_start(step), running);
         }
 
         let log = executor
@@ -217,17 +225,31 @@ impl<'a> PlanRun<'a> {
         }
         // A skipped step is still due, should this folder ever boot as a machine.
         let counts_as_done = !was_skipped && !matches!(step.action, Some(Action::Wait(_)));
+        let outcome = match &step.action {
+            Some(Action::Remove(remove)) => Some(Note::Removed {
+                step: step.name.clone(),
+                path: remove.path.clone(),
+            }),
+            _ if counts_as_done => Some(Note::Done {
+                step: step.name.clone(),
+                fingerprint: step.fingerprint.clone(),
+            }),
+            _ => None,
+        };
+        let wants_reboot = matches!(performed, Performed::WantsReboot);
+        let has_attempt = |entries: &Entries| entries.attempts.contains_key(&step.name);
+        if step.rule() == Rule::Ensure && !wants_reboot && !journal.read(has_attempt).await {
+            return match outcome {
+                Some(outcome) => journal.note(outcome).await,
+                None => Ok(()),
+            };
+        }
         let note = |entries: &mut Entries| {
             entries.attempts.remove(&step.name);
-            if let Some(Action::Remove(remove)) = &step.action {
-                entries.done.remove(&step.name);
-                entries.created.remove(&remove.path);
-            } else if counts_as_done {
-                entries
-                    .done
-                    .insert(step.name.clone(), step.fingerprint.clone());
+            if let Some(outcome) = outcome {
+                outcome.apply_to(entries);
             }
-            if matches!(performed, Performed::WantsReboot) {
+            if wants_reboot {
                 entries.reboot_from = Some(facts::boot_id(host));
             }
         };
@@ -280,6 +302,10 @@ impl<'a> PlanRun<'a> {
     }
 
     fn publish(&self, progress: Progress) {
+        self.publish_with(Urgency::Urgent, progress);
+    }
+
+    fn publish_with(&self, urgency: Urgency, progress: Progress) {
         let state = PlanState {
             digest: self.plan.digest.clone(),
             progress: Some(progress),
@@ -288,20 +314,43 @@ impl<'a> PlanRun<'a> {
         };
         self.executor
             .report
-            .update(|report| report.plan = Some(state));
+            .update_with(urgency, |report| report.plan = Some(state));
+    }
+}
+
+fn is_watcher(step: &Step) -> bool {
+    step.rule() == Rule::OnChange && !step.watches.is_empty()
+}
+
+/// A plan may have thousands of files, and most take no time.
+fn urgency_of_start(step: &Step) -> Urgency {
+    match step.action {
+        Some(Action::File(_) | Action::Folder(_) | Action::Remove(_)) => Urgency::Routine,
+        _ => Urgency::Urgent,
     }
 }
 
 /// Returns when a running step is to be dropped: a wait at any newer plan, and a transfer at a plan
 /// that lacks it. Every other step is left to finish.
-async fn until_abandoned(step: &Step, mut plans: watch::Receiver<Option<Plan>>) {
+async fn until_abandoned(step: &Step, mut plans: watch::Receiver<Option<Arc<Plan>>>) {
     match step.action {
         Some(Action::Wait(_)) => {
             let _ = plans.changed().await;
         }
-        Some(Action::Fetch(_)) => {
-            let lacks_step =
-                |plan: &Option<Plan>| plan.as_ref().is_none_or(|plan| !plan.steps.contains(step));
+        Some(
+            Action::Fetch(_)
+            | Action::File(FileStep {
+                reference:
+                    Some(ContentReference {
+                        size: SMALL_FILE_BYTES..,
+                        ..
+                    }),
+                ..
+            }),
+        ) => {
+            let lacks_step = |plan: &Option<Arc<Plan>>| {
+                plan.as_ref().is_none_or(|plan| !plan.steps.contains(step))
+            };
             let _ = plans.wait_for(lacks_step).await;
         }
         _ => std::future::pending().await,
@@ -312,11 +361,13 @@ impl StepObserver for PlanRun<'_> {
     /// Makes the steps that watch this one due first, so that a crash cannot lose the reload that follows.
     async fn before_change(&mut self, created: Option<&str>) -> Result<(), FileError> {
         let changing = &self.plan.steps[self.position].name;
-        let watchers = self
-            .plan
-            .steps
-            .iter()
-            .filter(|step| step.rule() == Rule::OnChange && step.watches.contains(changing));
+        let mut watchers = self.watchers.clone();
+        watchers.retain(|step| step.watches.contains(changing));
+        if watchers.is_empty() {
+            let Some(path) = created else { return Ok(()) };
+            let path = path.to_owned();
+            return self.executor.journal.note(Note::Created { path }).await;
+        }
         let note = |entries: &mut Entries| {
             for watcher in watchers {
                 entries.done.remove(&watcher.name);

@@ -1,7 +1,7 @@
 //! Reads files, and replaces them so that a power cut leaves the old content or the new.
 
 use std::ffi::OsString;
-use std::fs::{File, Permissions};
+use std::fs::{File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
@@ -158,19 +158,32 @@ impl Host {
         mode: u32,
         owner: Option<Owner>,
     ) -> Result<bool, FileError> {
-        let Ok(mut file) = self.locate(path, Purpose::Read)?.open_file() else {
+        let Some((file, _)) = self.open_if_like(path, mode, owner)? else {
             return Ok(false);
         };
+        // One byte more shows a longer file, however large its owner has made it.
+        let mut beginning = file.take(content.len() as u64 + 1);
+        let mut bytes = Vec::new();
+        Ok(beginning.read_to_end(&mut bytes).is_ok() && bytes == content)
+    }
+
+    /// Opens the file if it is a regular one with this mode and owner.
+    pub(super) fn open_if_like(
+        &self,
+        path: &str,
+        mode: u32,
+        owner: Option<Owner>,
+    ) -> Result<Option<(File, Metadata)>, FileError> {
+        let Ok(file) = self.locate(path, Purpose::Read)?.open_file() else {
+            return Ok(None);
+        };
         let Ok(found) = file.metadata() else {
-            return Ok(false);
+            return Ok(None);
         };
         let fits = found.is_file()
             && found.mode() & 0o7777 == mode
             && owner.is_none_or(|owner| (owner.user, owner.group) == (found.uid(), found.gid()));
-        // One byte more shows a longer file, however large its owner has made it.
-        let mut beginning = file.by_ref().take(content.len() as u64 + 1);
-        let mut bytes = Vec::new();
-        Ok(fits && beginning.read_to_end(&mut bytes).is_ok() && bytes == content)
+        Ok(fits.then_some((file, found)))
     }
 
     pub fn private_dir(&self, dir: &str) -> Result<PathBuf, FileError> {

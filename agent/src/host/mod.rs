@@ -1,7 +1,9 @@
 //! The only way to the machine, and the one place that knows `--root` and the init system.
 
+mod appending;
 mod archives;
 mod deletion;
+mod digests;
 mod downloads;
 mod files;
 mod folders;
@@ -20,6 +22,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use appending::AppendOnlyFile;
+pub(crate) use downloads::DownloadTarget;
 pub use folders::{Owner, Unlisted};
 use location::Purpose;
 use open_folder::OpenFolder;
@@ -52,6 +56,7 @@ pub struct Host {
     root: Option<Arc<Path>>,
     /// Where commands in progress are noted.
     marks: Option<OpenFolder>,
+    digests: digests::KnownDigests,
 }
 
 impl Host {
@@ -64,6 +69,7 @@ impl Host {
         Ok(Self {
             root: root.map(prepare).transpose()?.map(Arc::from),
             marks: None,
+            digests: Default::default(),
         })
     }
 

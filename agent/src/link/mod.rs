@@ -9,6 +9,7 @@ mod trust;
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use muster_proto::dial::{self, Connection, MAX_MESSAGE_BYTES};
 use muster_proto::tls::{self, ClientCredential};
@@ -18,18 +19,18 @@ use muster_proto::v1::{
     AgentMessage, Assignment, EnrolRequest, Hello, Instance, TrustBundle, agent_message,
     coordinator_message, enrol_response,
 };
-use muster_proto::{Digest, NodeName, PoolToken, capability};
+use muster_proto::{CoordinatorAddress, Digest, NodeName, PoolToken, capability};
 use rustls::ClientConfig;
 use tokio::sync::watch;
-use tokio_stream::StreamExt;
 use tokio_stream::wrappers::WatchStream;
+use tokio_stream::{Stream, StreamExt};
 
 use crate::config::{Config, Overrides};
 use crate::exec::Commands;
 use crate::facts;
 use crate::host::Host;
 use crate::identity::{Enrolment, NodeKey};
-use crate::report::SharedReport;
+use crate::report::{Feed, SharedReport};
 use crate::status::LinkState;
 use crate::transcript::Transcript;
 pub use addresses::Addresses;
@@ -246,7 +247,8 @@ impl Link {
                 .collect(),
             boot_id: facts::boot_id(&self.host),
         });
-        let reports = WatchStream::new(self.report.watch()).map(agent_message::Kind::Report);
+        let takes_changes = Arc::new(AtomicBool::new(false));
+        let reports = reports(self.report.feed(), takes_changes.clone());
         let (mut logs, logged) = logs::Logs::start(self.host.clone(), self.transcript.clone());
         let (mut commands, progress) = Commands::new(self.host.clone(), self.transcript.clone());
         let stored_bundle = watch::Sender::new(TrustBundle::default());
@@ -255,6 +257,7 @@ impl Link {
         let outgoing = tokio_stream::once(hello)
             .chain(reports.merge(logged).merge(progress).merge(bundles))
             .map(|kind| AgentMessage { kind: Some(kind) });
+        let _lent = self.route.lend(connection.channel.clone());
         let mut client =
             AgentClient::new(connection.channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
         let mut incoming = client.attach(outgoing).await?.into_inner();
@@ -273,13 +276,20 @@ impl Link {
         history.pauses.connected();
         self.state
             .send_replace(LinkState::Up(enrolment.name.clone()));
+        let mut last_assignment = Assignment::default();
         while let Some(message) = incoming.message().await? {
             match message.kind {
                 Some(coordinator_message::Kind::Assignment(assignment)) => {
-                    self.addresses
-                        .learn(&self.host, &assignment.coordinators, &connection.address)
+                    self.accept_assignment(assignment, &connection.address)
                         .await;
-                    self.accept_assignment(assignment);
+                }
+                Some(coordinator_message::Kind::AssignmentChange(change)) => {
+                    takes_changes.store(true, Ordering::Relaxed);
+                    last_assignment = change
+                        .apply_to(&last_assignment)
+                        .map_err(|unfit| LinkError::Lost(unfit.to_string()))?;
+                    self.accept_assignment(last_assignment.clone(), &connection.address)
+                        .await;
                 }
                 Some(coordinator_message::Kind::Renewal(issued)) => {
                     enrolment = self.key.accept(&self.host, enrolment.ca, issued).await?;
@@ -315,7 +325,10 @@ impl Link {
     }
 
     /// The coordinator checks capabilities too; this makes sure that nothing is ever half applied.
-    fn accept_assignment(&self, assignment: Assignment) {
+    async fn accept_assignment(&mut self, assignment: Assignment, from: &CoordinatorAddress) {
+        self.addresses
+            .learn(&self.host, &assignment.coordinators, from)
+            .await;
         let needs = assignment.needs();
         if let Some(need) = needs
             .iter()
@@ -326,6 +339,23 @@ impl Link {
         }
         self.assignments.send_replace(Some(assignment));
     }
+}
+
+/// The first report is whole. Later ones are changes, once the coordinator has shown that it takes them.
+fn reports(feed: Feed, takes_changes: Arc<AtomicBool>) -> impl Stream<Item = agent_message::Kind> {
+    let next = move |number: u64| {
+        let mut feed = feed.clone();
+        let takes_changes = takes_changes.clone();
+        Box::pin(async move {
+            feed.until_due().await;
+            if number > 0 && takes_changes.load(Ordering::Relaxed) {
+                feed.take_change()
+            } else {
+                feed.take_whole()
+            }
+        })
+    };
+    tokio_stream::iter(0..).then(next)
 }
 
 fn tls_config(

@@ -15,6 +15,7 @@ use muster_proto::v1::{
 };
 
 pub use error::StepError;
+pub use fetch::SMALL_FILE_BYTES;
 
 use crate::host::{FileError, Host, Output, ProcessError, Unlisted};
 use crate::link::Route;
@@ -85,7 +86,12 @@ async fn act(
 ) -> Result<Performed, StepError> {
     match step.action.as_ref().ok_or(StepError::Unknown)? {
         Action::Keep(_) => {}
-        Action::File(file) => write(host, file, observer, log).await?,
+        Action::File(file) => match &file.reference {
+            Some(reference) => {
+                fetch::write_referenced(host, route, file, reference, observer, log).await?
+            }
+            None => write(host, file, observer, log).await?,
+        },
         Action::Move(rename) => host.rename(&rename.from, &rename.to).await?,
         Action::Folder(folder) => {
             let owner = host.owner(&folder.owner)?;
@@ -199,6 +205,17 @@ async fn write(
     if host.holds(&file.path, &content, file.mode, owner)? {
         return Ok(());
     }
+    replace_file(host, file, content, observer, log).await
+}
+
+async fn replace_file(
+    host: &Host,
+    file: &FileStep,
+    content: Vec<u8>,
+    observer: &mut impl StepObserver,
+    log: &StepLog,
+) -> Result<(), StepError> {
+    let owner = host.owner(&file.owner)?;
     let staged = host.stage(&file.path, content, file.mode).await?;
     if let Some(owner) = owner {
         staged.give_to(owner)?;

@@ -36,6 +36,12 @@ pub trait Reader {
     fn has_release_file(&self, _folder: &str, _name: &str) -> bool {
         true
     }
+    /// Called once all sources are in `inputs`, to settle which of them are pushed.
+    fn pack(&mut self, _spec: &Spec, _inputs: &mut Inputs) {}
+    /// Whether nobody waits for the result any more. The check then ends early, with a problem.
+    fn is_abandoned(&self) -> bool {
+        false
+    }
 }
 
 /// For inputs that were read elsewhere.
@@ -55,6 +61,10 @@ impl Reader for Inputs {
 
     fn checksums(&mut self, _: &str) -> Result<Option<BTreeMap<String, Digest>>, String> {
         Ok(Some(std::mem::take(&mut self.artifacts)))
+    }
+
+    fn pack(&mut self, _: &Spec, inputs: &mut Inputs) {
+        inputs.packs = std::mem::take(&mut self.packs);
     }
 }
 
@@ -82,7 +92,12 @@ pub fn check_with(
         read_inputs(&spec, reader, &mut problems)
     };
     if !refused(&problems) {
-        problems.extend(render::rehearsal::rehearse(&spec, &inputs));
+        let is_abandoned = || reader.is_abandoned();
+        problems.extend(render::rehearsal::rehearse_until(
+            &spec,
+            &inputs,
+            &is_abandoned,
+        ));
         problems.extend(distro::of(&spec).check_inputs(&spec, &inputs));
         problems.extend(check_bucket_keys(&spec, &inputs));
     }
@@ -126,6 +141,8 @@ fn read_inputs(spec: &Spec, reader: &mut dyn Reader, problems: &mut Vec<Problem>
             }
         }
     }
+    reader.pack(spec, &mut inputs);
+    problems.extend(inputs.check_packs(spec));
     for (name, source) in &spec.secrets {
         match reader.secret(name, source) {
             Ok(value) => drop(inputs.secrets.insert(name.clone(), SecretValue(value))),

@@ -168,7 +168,7 @@ pub async fn with_consent(
 }
 
 pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
-    let checked = offline::read_spec(global, &args.source, Purpose::Applying)?;
+    let (checked, packs) = offline::read_spec_and_packs(global, &args.source, Purpose::Applying)?;
     let client = global.client()?;
     let request = ApplyRequest {
         found: args.found,
@@ -187,6 +187,7 @@ pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
     let mut progress = Progress::new();
     let applied = send(&client, &request, args.timeout, &mut progress).await?;
     // The files go after the spec, so that the nodes prepare themselves meanwhile.
+    push::push_packs(&client, &packs, args.timeout, &mut progress).await?;
     push_release_files(&client, &args.source, &checked, args.timeout, &mut progress).await?;
     global.answer(&applied, &outcome(&applied, checked.spec.name.as_str()))
 }
@@ -218,7 +219,7 @@ pub async fn for_restore(
     replaced: u64,
     limit: Duration,
 ) -> anyhow::Result<()> {
-    let checked = offline::read_spec(global, source, Purpose::Applying)?;
+    let (checked, packs) = offline::read_spec_and_packs(global, source, Purpose::Applying)?;
     let request = ApplyRequest {
         for_restore: true,
         generation: Some(replaced),
@@ -227,6 +228,7 @@ pub async fn for_restore(
     };
     let mut progress = Progress::new();
     send(client, &request, limit, &mut progress).await?;
+    push::push_packs(client, &packs, limit, &mut progress).await?;
     push_release_files(client, source, &checked, limit, &mut progress).await
 }
 

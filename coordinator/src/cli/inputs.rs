@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use muster_core::Reader;
-use muster_core::model::{Content, Inputs, SourceFile};
-use muster_core::spec::SecretSource;
+use muster_core::model::{Content, Inputs, Packs, SourceFile};
+use muster_core::spec::{SecretSource, Spec};
 use muster_proto::{Digest, Secret, digest};
 
 use super::leaks::CredentialFinder;
@@ -39,6 +39,8 @@ pub struct FileReader {
     files_in_folders: BTreeSet<PathBuf>,
     bytes: usize,
     files: usize,
+    /// The sources that are too large to be sent with the spec.
+    pub packs: Packs,
 }
 
 impl FileReader {
@@ -50,7 +52,20 @@ impl FileReader {
             files_in_folders: BTreeSet::new(),
             bytes: 0,
             files: 0,
+            packs: Packs::new(),
         }
+    }
+
+    fn check_limits(&self) -> io::Result<()> {
+        if self.bytes <= Inputs::MAX_SOURCE_BYTES && self.files <= Inputs::MAX_SOURCE_FILES {
+            return Ok(());
+        }
+        let mebibytes = Inputs::MAX_SOURCE_BYTES >> 20;
+        let files = Inputs::MAX_SOURCE_FILES;
+        Err(io::Error::other(format!(
+            "the sources pass {mebibytes} MiB or {files} files here; put large files in the image \
+             or in a package, and give a large add-on a `url` or a chart's `repository`"
+        )))
     }
 
     fn file(&mut self, path: &Path) -> io::Result<SourceFile> {
@@ -58,19 +73,16 @@ impl FileReader {
         if !metadata.is_file() {
             return Err(io::Error::other("it is neither a file nor a folder"));
         }
-        let mut bytes = Vec::new();
+        self.bytes = self.bytes.saturating_add(metadata.len() as usize);
+        self.files += 1;
+        self.check_limits()?;
+        let mut bytes = Vec::with_capacity(metadata.len() as usize);
         std::fs::File::open(path)?
             .take(Inputs::MAX_SOURCE_BYTES as u64 + 1)
             .read_to_end(&mut bytes)?;
-        self.bytes += bytes.len();
-        self.files += 1;
-        if self.bytes > Inputs::MAX_SOURCE_BYTES || self.files > Inputs::MAX_SOURCE_FILES {
-            let mebibytes = Inputs::MAX_SOURCE_BYTES >> 20;
-            let files = Inputs::MAX_SOURCE_FILES;
-            return Err(io::Error::other(format!(
-                "the sources pass {mebibytes} MiB or {files} files here; put large files in the image"
-            )));
-        }
+        // A file may have more than its size says, as those under /proc do.
+        self.bytes += bytes.len().saturating_sub(metadata.len() as usize);
+        self.check_limits()?;
         if let Some(found) = self.credentials.find_in(&bytes) {
             return Err(io::Error::other(format!(
                 "{found}, which no source may carry to a node; move it out, or name it under `secrets` if a template needs it"
@@ -79,6 +91,7 @@ impl FileReader {
         Ok(SourceFile {
             bytes,
             executable: metadata.permissions().mode() & 0o100 != 0,
+            pushed: None,
         })
     }
 
@@ -205,6 +218,10 @@ impl Reader for FileReader {
             }
         }
         Ok(Some(listed))
+    }
+
+    fn pack(&mut self, spec: &Spec, inputs: &mut Inputs) {
+        self.packs = inputs.split_off_packs(spec);
     }
 
     fn has_release_file(&self, folder: &str, name: &str) -> bool {

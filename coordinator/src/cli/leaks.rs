@@ -7,6 +7,9 @@ use muster_proto::{PoolToken, Secret, encoding};
 use crate::credential;
 use crate::secrets::Secrets;
 
+/// Far more than a secrets file has. Parsing a large source as one would take long.
+const MAX_SECRETS_FILE_BYTES: usize = 1 << 20;
+
 pub struct CredentialFinder {
     /// Empty without the secrets file, as for a teammate.
     traces: Vec<Secret>,
@@ -28,8 +31,12 @@ impl CredentialFinder {
     }
 
     fn find_in_text(&self, text: &str) -> Option<&'static str> {
-        let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"_-.".contains(c));
-        if Secrets::parse(text).is_ok() {
+        let is_in_word = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+        let starts = text.match_indices("muster").map(|(start, _)| start);
+        let mut words = starts
+            .filter(|start| !text[..*start].ends_with(is_in_word))
+            .filter_map(|start| text[start..].split(|c| !is_in_word(c)).next());
+        if text.len() <= MAX_SECRETS_FILE_BYTES && Secrets::parse(text).is_ok() {
             Some("it is the cluster's secrets file, or another cluster's")
         } else if text.contains(credential::TITLE) && text.contains("PRIVATE KEY-----") {
             Some("it holds an operator's credential")
@@ -39,8 +46,7 @@ impl CredentialFinder {
             .any(|trace| text.contains(trace.expose()))
         {
             Some("it holds a key from the cluster's secrets file")
-        } else if words.any(|word| word.starts_with("muster") && word.parse::<PoolToken>().is_ok())
-        {
+        } else if words.any(|word| word.parse::<PoolToken>().is_ok()) {
             Some("it holds a pool token")
         } else {
             None

@@ -8,6 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use muster_core::Checked;
+use muster_core::model::Packs;
 use muster_core::spec::Source;
 use muster_proto::address::DEFAULT_PORT;
 use muster_proto::token::Claims;
@@ -80,6 +81,16 @@ pub fn create(path: &Path, content: &str, mode: u32) -> anyhow::Result<bool> {
 
 /// Reads and checks a spec, and prints its warnings.
 pub fn read_spec(global: &Global, source: &SpecArgs, purpose: Purpose) -> anyhow::Result<Checked> {
+    let (checked, _) = read_spec_and_packs(global, source, purpose)?;
+    Ok(checked)
+}
+
+/// The same, with the sources that are too large to be sent with the spec.
+pub fn read_spec_and_packs(
+    global: &Global,
+    source: &SpecArgs,
+    purpose: Purpose,
+) -> anyhow::Result<(Checked, Packs)> {
     let (name, text) = if source.spec == Path::new("-") {
         (
             "standard input".to_owned(),
@@ -99,16 +110,12 @@ pub fn read_spec(global: &Global, source: &SpecArgs, purpose: Purpose) -> anyhow
             "cannot read {name}: {error}; name a spec, or make one with `muster init`"
         )),
     })?;
-    let checked = muster_core::check_with(
-        &name,
-        &text,
-        &source.overrides,
-        &mut FileReader::new(&source.spec, &global.secrets_path(), purpose),
-    )?;
+    let mut reader = FileReader::new(&source.spec, &global.secrets_path(), purpose);
+    let checked = muster_core::check_with(&name, &text, &source.overrides, &mut reader)?;
     if !checked.warnings.is_empty() {
         tell!("{}", checked.warnings);
     }
-    Ok(checked)
+    Ok((checked, reader.packs))
 }
 
 pub fn check(global: &Global, source: &SpecArgs) -> anyhow::Result<()> {

@@ -1,10 +1,12 @@
 //! Pushes the release files that the coordinator lacks, going on where an earlier push stopped.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use muster_core::model::Packs;
 use muster_proto::Digest;
 use muster_proto::text::transferred;
 use muster_proto::v1::{OfferRequest, PushRequest};
@@ -28,6 +30,44 @@ pub const AFTER_APPLY: Situation = Situation {
     so_far: "the spec is applied",
     remedy: "apply it again",
 };
+
+/// Pushes the spec's large sources, by way of a private folder that is deleted afterwards.
+pub async fn push_packs(
+    client: &Client,
+    packs: &Packs,
+    patience: Duration,
+    progress: &mut Progress,
+) -> anyhow::Result<()> {
+    if packs.is_empty() {
+        return Ok(());
+    }
+    let Situation { so_far, remedy } = AFTER_APPLY;
+    let no_room = || {
+        format!(
+            "{so_far}, but its large sources cannot be packed; set TMPDIR to a folder with room, and {remedy}"
+        )
+    };
+    let folder = tempfile::Builder::new()
+        .prefix("muster-sources-")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir()
+        .with_context(no_room)?;
+    let mut files = BTreeMap::new();
+    for (index, (digest, bytes)) in packs.iter().enumerate() {
+        let name = format!("{:03}-of-{}", index + 1, packs.len());
+        std::fs::write(folder.path().join(&name), bytes).with_context(no_room)?;
+        files.insert(name, *digest);
+    }
+    push(
+        client,
+        folder.path(),
+        &files,
+        AFTER_APPLY,
+        patience,
+        progress,
+    )
+    .await
+}
 
 /// `patience` is for a coordinator that is away or busy; a transfer may take as long as it needs.
 pub async fn push(

@@ -2,6 +2,7 @@
 
 mod audit;
 mod clock;
+mod delivery;
 mod early;
 mod exec;
 mod heartbeat;
@@ -16,7 +17,8 @@ mod views;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_core::planner::TICK;
+use muster_core::model::PackIndex;
+use muster_core::planner::{Planner, TICK};
 use muster_proto::NodeName;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::block_in_place;
@@ -67,6 +69,8 @@ pub struct Control {
     /// Changes whenever the status may have.
     pub rounds: watch::Receiver<()>,
     pub operators: watch::Receiver<Operators>,
+    /// Where the applied spec's pushed files are.
+    pub packs: watch::Receiver<Arc<PackIndex>>,
     pub history: History,
     pub clock: Clock,
     pub heartbeat: Heartbeat,
@@ -87,6 +91,7 @@ impl Control {
             keys: state.watch_keys(),
             rounds,
             operators: state.watch_operators(),
+            packs: state.watch_packs(),
             history: state.history.clone(),
             clock: state.clock,
             heartbeat: heartbeat.clone(),
@@ -196,9 +201,12 @@ async fn run(
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let mut batch = Vec::new();
     loop {
+        let has_work_left = state.planner().is_some_and(Planner::has_deferred_nodes);
         let ticked = tokio::select! {
             _ = ticks.tick() => true,
             1.. = queue.recv_many(&mut batch, MAX_BATCH) => false,
+            () = tokio::task::yield_now(), if has_work_left => false,
+            () = tokio::task::yield_now(), if has_work_left => false,
         };
         heartbeat.beat();
         if ticked {
@@ -215,7 +223,7 @@ async fn run(
                 Event::Export(reply) => respond(reply, store.export().await),
             }
         }
-        if ticked || !replies.is_empty() {
+        if ticked || has_work_left || !replies.is_empty() {
             decide_and_publish(&mut state, &mut store).await?;
             round.send_replace(());
         }
@@ -225,7 +233,8 @@ async fn run(
         for look in reads {
             look(&state);
         }
-        if BUSY_BATCH_SIZES.contains(&batch_size) && queue.len() < BUSY_BATCH_SIZES.end {
+        let is_busy = BUSY_BATCH_SIZES.contains(&batch_size) && queue.len() < BUSY_BATCH_SIZES.end;
+        if is_busy && !has_work_left {
             tokio::time::sleep(GATHERING_PAUSE).await;
         }
     }

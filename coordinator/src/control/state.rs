@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_core::Checked;
-use muster_core::model::{Change, Provenance, SigningRequest, Stored, Time};
+use muster_core::model::{Change, PackIndex, Provenance, SigningRequest, Stored, Time};
 use muster_core::planner::{
     Admission, Application, AttachError, Decision, Declined, Issuer, Planner, Refusal,
 };
@@ -15,7 +15,7 @@ use muster_proto::text::{excerpt, with_their_lines};
 use muster_proto::trust::Bundle;
 use muster_proto::v1::coordinator_message::Kind as Message;
 use muster_proto::v1::{
-    ApplyResponse, Hello, Report, ServiceLog, ServiceLogsRequest, Text, TrustBundle,
+    ApplyResponse, Hello, Report, ReportChange, ServiceLog, ServiceLogsRequest, Text, TrustBundle,
 };
 use muster_proto::{Digest, NodeName, Secret, capability, refusal};
 use tokio::sync::{oneshot, watch};
@@ -84,6 +84,7 @@ pub struct State {
     /// The keys that the next commit stores.
     unsaved_keys: Option<Arc<Keys>>,
     keyring: Keyring,
+    packs: watch::Sender<Arc<PackIndex>>,
     operators: watch::Sender<Operators>,
     unsaved: Trust,
     links: HashMap<NodeName, Link>,
@@ -119,6 +120,7 @@ impl State {
             keys: watch::Sender::new(keys.map(Arc::new)),
             unsaved_keys: None,
             keyring,
+            packs: watch::Sender::default(),
             operators: watch::Sender::new(operators),
             unsaved: Trust::default(),
             links: HashMap::new(),
@@ -151,6 +153,10 @@ impl State {
 
     pub fn watch_keys(&self) -> watch::Receiver<Option<Arc<Keys>>> {
         self.keys.subscribe()
+    }
+
+    pub fn watch_packs(&self) -> watch::Receiver<Arc<PackIndex>> {
+        self.packs.subscribe()
     }
 
     /// The keys as they are after the next commit.
@@ -365,6 +371,12 @@ impl State {
         }
     }
 
+    pub fn report_change(&mut self, id: &LinkId, change: ReportChange) {
+        if self.is_current(id) {
+            self.with_planner(|planner, now| planner.report_change(&id.name, change, now));
+        }
+    }
+
     pub fn detach(&mut self, id: &LinkId) {
         if self.is_current(id) {
             self.links.remove(&id.name);
@@ -496,7 +508,10 @@ impl State {
         (std::mem::take(&mut self.unsaved), decision)
     }
 
-    pub(super) fn publish(&mut self, trust: Trust, decision: Decision) {
+    pub(super) fn publish(&mut self, trust: Trust, mut decision: Decision) {
+        if let Some(planner) = &self.planner {
+            self.packs.send_replace(planner.packs().clone());
+        }
         if let Some(keys) = self.unsaved_keys.take() {
             self.publish_keys(keys);
         }
@@ -529,7 +544,8 @@ impl State {
         }
         for (name, assignment) in decision.assignments {
             if let Some(link) = self.links.get(&name) {
-                link.outbox.put(Message::Assignment(assignment));
+                link.outbox
+                    .put_assignment(assignment, decision.files.remove(&name));
             }
         }
         for (name, outcome) in decision.snapshots {

@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use muster_core::planner::AttachError;
+use muster_proto::dial::MAX_MESSAGE_BYTES;
 use muster_proto::refusal::{self, Kind};
 use muster_proto::v1::agent_server::Agent;
 use muster_proto::v1::{
     AgentMessage, EnrolRequest, EnrolResponse, FetchRequest, Hello, UploadRequest, UploadResponse,
     agent_message, coordinator_message,
 };
-use muster_proto::{Identity, NodeName, PoolName};
+use muster_proto::{Identity, NodeName, PoolName, capability};
 use prost::Message;
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::anonymous::AnonymousLimiter;
+use super::contents::Outboxes;
 use super::enrol;
 use super::listener::Caller;
 use super::snapshot_transfer;
@@ -38,6 +40,7 @@ pub struct AgentService {
     pub control: Control,
     pub artifacts: Artifacts,
     pub archive: Archive,
+    pub outboxes: Outboxes,
     pub anonymous: AnonymousLimiter,
     pub keyring: Keyring,
     pub certificate_lifetime: Duration,
@@ -56,8 +59,10 @@ impl Agent for AgentService {
         let key = peer.key.id();
         let identity = peer.identity.clone();
         let request = request.into_inner();
+        let packs = self.control.packs.borrow().clone();
+        let of_own_plan = self.outboxes.find(key, &request, &packs);
         // A standby calls as the owner, since it has the CA's key.
-        if !matches!(identity, Identity::Owner) {
+        if of_own_plan.is_none() && !matches!(identity, Identity::Owner) {
             let is_enrolled = self
                 .control
                 .read(move |state| state.planner().is_some_and(|planner| planner.knows(key)))
@@ -73,7 +78,8 @@ impl Agent for AgentService {
                 "this node has too many transfers; one of them must end first",
             )
         })?;
-        if let Identity::Node { name, .. } = identity
+        if of_own_plan.is_none()
+            && let Identity::Node { name, .. } = identity
             && let Some(granted) = snapshot_transfer::grant(&self.control, name, &request).await?
         {
             let offset = request.offset;
@@ -87,7 +93,11 @@ impl Agent for AgentService {
             .await
             .map(Response::new);
         }
-        transfer::send(self.artifacts.clone(), transfer, request)
+        let origin = match of_own_plan {
+            Some(origin) => origin,
+            None => transfer::Origin::release_file(&request)?,
+        };
+        transfer::send(self.artifacts.clone(), transfer, origin, request.offset)
             .await
             .map(Response::new)
     }
@@ -143,7 +153,15 @@ impl Agent for AgentService {
             return Err(refusal::status(Kind::Denied, why));
         }
 
-        let outbox = Outbox::default();
+        let takes_changes = hello
+            .capabilities
+            .iter()
+            .any(|it| it == capability::CHANGES);
+        let outbox = if takes_changes {
+            Outbox::of_changes()
+        } else {
+            Outbox::default()
+        };
         let stream = NodeStream {
             service: self.clone(),
             caller,
@@ -219,12 +237,15 @@ impl NodeStream {
     }
 
     async fn run(&self, link: LinkId, incoming: &mut Streaming<AgentMessage>, end: LinkEnd) {
+        let key = self.peer.key.id();
+        self.service.outboxes.insert(key, self.outbox.clone());
         tokio::select! {
             () = self.take_reports(&link, incoming) => {}
             // The control loop has dropped the link, even if the node no longer reads.
             _ = end => {}
             () = self.renew() => {}
         }
+        self.service.outboxes.remove(key, &self.outbox);
         self.exec.close();
         let _ = self
             .service
@@ -237,6 +258,7 @@ impl NodeStream {
     async fn take_reports(&self, link: &LinkId, incoming: &mut Streaming<AgentMessage>) {
         let mut output_due = Instant::now();
         let mut throttle = Throttle::new();
+        let mut journal_bytes = 0;
         while let Ok(Some(message)) = incoming.message().await {
             throttle.admit(message.encoded_len()).await;
             let control = &self.service.control;
@@ -244,6 +266,19 @@ impl NodeStream {
             let taken = match message.kind {
                 Some(agent_message::Kind::Report(report)) => {
                     control.tell(move |state| state.report(&link, report)).await
+                }
+                Some(agent_message::Kind::ReportChange(change)) => {
+                    let entries = change.report.iter().flat_map(|report| &report.journal);
+                    let sizes = entries.map(|(step, fingerprint)| step.len() + fingerprint.len());
+                    journal_bytes += sizes.sum::<usize>();
+                    // Changes could make a journal grow without end. A new stream begins with a
+                    // whole report, which a message's size bounds.
+                    if journal_bytes > MAX_MESSAGE_BYTES {
+                        return;
+                    }
+                    control
+                        .tell(move |state| state.report_change(&link, change))
+                        .await
                 }
                 Some(agent_message::Kind::ServiceLogs(answer)) => {
                     control

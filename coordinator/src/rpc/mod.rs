@@ -1,5 +1,6 @@
 //! The gRPC services. Every call first settles who the caller is, by certificate and never by address.
 
+mod abandonable;
 mod access;
 mod agent;
 mod agent_release;
@@ -7,6 +8,7 @@ mod anonymous;
 mod backups;
 mod bundle;
 mod ca_choice;
+mod contents;
 mod enrol;
 mod exec;
 mod health;
@@ -68,6 +70,7 @@ pub async fn serve(
         control: control.clone(),
         artifacts: artifacts.clone(),
         archive: archive.clone(),
+        outboxes: contents::Outboxes::default(),
         keyring,
         certificate_lifetime,
     };

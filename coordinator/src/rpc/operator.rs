@@ -27,8 +27,8 @@ use tonic::{Request, Response, Status, Streaming};
 use super::access::Access;
 use super::views::{self, Stream};
 use super::{
-    NO_SPEC, backups, bundle, exec, invalid, kubeconfigs, operating, restoring, rotation,
-    snapshots, specs, teammates, transfer,
+    NO_SPEC, abandonable, backups, bundle, exec, invalid, kubeconfigs, operating, restoring,
+    rotation, snapshots, specs, teammates, transfer,
 };
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
@@ -156,7 +156,8 @@ impl Operator for OperatorService {
 
     async fn apply(&self, request: Request<ApplyRequest>) -> Answer<ApplyResponse> {
         let (access, request) = self.authorise(Role::Admin, request)?;
-        let (spec, provenance) = specs::requested(&self.control, &access, &request).await?;
+        let (spec, provenance) =
+            specs::requested(&self.control, &self.artifacts, &access, &request).await?;
         let keys = self.keys(request.secrets.as_ref())?;
         let ApplyRequest {
             found,
@@ -210,11 +211,11 @@ impl Operator for OperatorService {
     async fn plan(&self, request: Request<ApplyRequest>) -> Answer<PlanResponse> {
         let (access, request) = self.authorise(Role::Admin, request)?;
         let (Checked { spec, inputs, .. }, provenance) =
-            specs::requested(&self.control, &access, &request).await?;
+            specs::requested(&self.control, &self.artifacts, &access, &request).await?;
         let preview = if request.only_if_disruptive {
-            Planner::preview_if_disruptive
+            Planner::preview_if_disruptive_until
         } else {
-            Planner::preview
+            Planner::preview_until
         };
         // The preview renders every node's plan, so it works on a copy, outside the control loop.
         let copy = self
@@ -232,10 +233,8 @@ impl Operator for OperatorService {
             }));
         };
         let warnings = planner.dropped_overrides(&spec, &provenance.set_keys);
-        let planned =
-            tokio::task::spawn_blocking(move || preview(&planner, spec, inputs, now)).await;
-        planned
-            .map_err(|lost| Status::internal(lost.to_string()))?
+        abandonable::run(move |is_abandoned| preview(&planner, spec, inputs, now, is_abandoned))
+            .await?
             .map(|planned| {
                 Response::new(PlanResponse {
                     warnings,

@@ -1,21 +1,53 @@
 //! Shows a stored spec, and finds the spec that a request to plan or apply is about.
 
-use muster_core::Checked;
-use muster_core::model::{Inputs, Provenance, RecalledSpec};
+use std::collections::BTreeMap;
+
+use muster_core::model::{Content, Inputs, Provenance, RecalledSpec};
 use muster_core::planner::Planner;
-use muster_proto::Secret;
+use muster_core::spec::{SecretSource, Spec};
+use muster_core::{Checked, Reader};
 use muster_proto::v1::{ApplyRequest, StoredSpec, Text};
+use muster_proto::{Digest, Secret};
 use serde_json::Value;
 use tonic::Status;
 
 use super::access::Access;
-use super::invalid;
+use super::{abandonable, invalid};
 use crate::artifacts::Artifacts;
 use crate::control::Control;
+
+/// The inputs that came with a request, for as long as its caller waits.
+struct Received<'a> {
+    inputs: Inputs,
+    is_abandoned: &'a dyn Fn() -> bool,
+}
+
+impl Reader for Received<'_> {
+    fn source(&mut self, written: &str) -> Result<Content, String> {
+        self.inputs.source(written)
+    }
+
+    fn secret(&mut self, name: &str, source: &SecretSource) -> Result<Secret, String> {
+        self.inputs.secret(name, source)
+    }
+
+    fn checksums(&mut self, folder: &str) -> Result<Option<BTreeMap<String, Digest>>, String> {
+        self.inputs.checksums(folder)
+    }
+
+    fn pack(&mut self, spec: &Spec, inputs: &mut Inputs) {
+        self.inputs.pack(spec, inputs);
+    }
+
+    fn is_abandoned(&self) -> bool {
+        (self.is_abandoned)()
+    }
+}
 
 /// Checks the spec again, since the command line or the history may be of another release.
 pub async fn requested(
     control: &Control,
+    artifacts: &Artifacts,
     access: &Access,
     request: &ApplyRequest,
 ) -> Result<(Checked, Provenance), Status> {
@@ -25,22 +57,43 @@ pub async fn requested(
         rollback_to: request.rollback_to,
         ..Provenance::default()
     };
-    let mut inputs: Inputs = match &request.inputs {
+    let sent: Inputs = match &request.inputs {
         Some(json) => serde_json::from_str(json.expose())
             .map_err(|_| invalid("the spec's sources and secrets are malformed"))?,
         None => Inputs::default(),
     };
-    let checked = if let Some(number) = request.rollback_to {
+    let (name, text, inputs) = if let Some(number) = request.rollback_to {
         let recall = control.read(move |state| state.recall_spec(Some(number)));
         let mut earlier = recall.await??;
-        add_secrets(&mut earlier, inputs)?;
+        add_secrets(&mut earlier, sent)?;
+        check_packs_are_kept(artifacts, &earlier).await?;
         provenance.set_keys = earlier.provenance.set_keys;
-        let name = format!("spec {number}");
-        muster_core::check_with(&name, &earlier.spec, &[], &mut earlier.inputs)
+        (format!("spec {number}"), earlier.spec, earlier.inputs)
     } else {
-        muster_core::check_with("spec", &request.spec, &[], &mut inputs)
+        ("spec".to_owned(), request.spec.clone(), sent)
     };
-    Ok((checked.map_err(invalid)?, provenance))
+    let checked = abandonable::run(move |is_abandoned| {
+        let mut received = Received {
+            inputs,
+            is_abandoned,
+        };
+        muster_core::check_with(&name, &text, &[], &mut received)
+    });
+    Ok((checked.await?.map_err(invalid)?, provenance))
+}
+
+/// Nodes would wait for a pack that nobody can push.
+async fn check_packs_are_kept(artifacts: &Artifacts, earlier: &RecalledSpec) -> Result<(), Status> {
+    for pack in earlier.inputs.packs.keys() {
+        if artifacts.missing(*pack).await.is_some() {
+            return Err(invalid(format_args!(
+                "spec {} has large sources that the coordinator no longer keeps; run `muster apply` \
+                 with that spec's own files",
+                earlier.generation
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Gives an earlier spec the secrets that the operator has sent. Fails if it still lacks one.

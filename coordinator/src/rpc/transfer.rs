@@ -1,11 +1,14 @@
-//! Release files on their way in from an operator, and out to nodes. None passes through the control loop.
+//! Release files and packs on their way in from an operator, and out to nodes. None passes through the control loop.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::time::Duration;
 
+use muster_core::model::PackedFile;
 use muster_proto::Digest;
 use muster_proto::partial::PartialError;
 use muster_proto::v1::{Chunk, FetchRequest, OfferResponse, PushRequest};
+use prost::bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Status, Streaming};
@@ -16,6 +19,11 @@ use crate::file_chunks::FileChunks;
 
 /// A peer that takes or sends nothing for this long loses its transfer. It can resume later.
 pub const STALL_LIMIT: Duration = Duration::from_secs(60);
+
+/// A file up to this size is one message, and does not wait for other transfers to end.
+const UNQUEUED_BYTES: u64 = 16 << 10;
+/// Each message is copied for its stream, and thousands of nodes may ask at once.
+const MEMORY_CHUNK_BYTES: usize = 32 << 10;
 
 pub type Chunks = ReceiverStream<Result<Chunk, Status>>;
 
@@ -111,15 +119,69 @@ pub async fn receive(
     Err(Status::unavailable("the file ended early"))
 }
 
+/// Where the bytes are that a caller has asked for.
+pub enum Origin {
+    ReleaseFile(Digest),
+    Pack(PackedFile),
+    Memory(Bytes),
+}
+
+impl Origin {
+    pub fn release_file(request: &FetchRequest) -> Result<Self, Status> {
+        digest(&request.sha256).map(Self::ReleaseFile)
+    }
+}
+
+enum Reader {
+    File(FileChunks),
+    /// The bytes that are left.
+    Memory(Bytes),
+}
+
+impl Reader {
+    /// Returns a reader from `offset` on, and the size of the whole.
+    async fn open(artifacts: &Artifacts, origin: Origin, offset: u64) -> io::Result<(Self, u64)> {
+        let file = match origin {
+            Origin::Memory(bytes) => {
+                let size = bytes.len() as u64;
+                return Ok((Self::Memory(bytes.slice(offset.min(size) as usize..)), size));
+            }
+            Origin::ReleaseFile(digest) => {
+                FileChunks::open(&artifacts.path(digest), offset).await?
+            }
+            Origin::Pack(packed) => {
+                let part = packed.offset..packed.offset.saturating_add(packed.size);
+                FileChunks::open_part(&artifacts.path(packed.pack), part, offset).await?
+            }
+        };
+        let size = file.size;
+        Ok((Self::File(file), size))
+    }
+
+    async fn next(&mut self) -> io::Result<Bytes> {
+        match self {
+            Self::File(file) => file.next().await,
+            Self::Memory(left) => Ok(left.split_to(left.len().min(MEMORY_CHUNK_BYTES))),
+        }
+    }
+}
+
 pub async fn send(
     artifacts: Artifacts,
     transfer: Transfer,
-    request: FetchRequest,
+    origin: Origin,
+    offset: u64,
 ) -> Result<Chunks, Status> {
-    let mut file = FileChunks::open(&artifacts.path(digest(&request.sha256)?), request.offset)
+    let (mut reader, size) = Reader::open(&artifacts, origin, offset)
         .await
         .map_err(unreadable)?;
     let (sender, chunks) = mpsc::channel(1);
+    if size <= UNQUEUED_BYTES {
+        let chunk = reader.next().await.map(|data| Chunk { size, data });
+        // The channel is new, and has room.
+        let _ = sender.try_send(chunk.map_err(unreadable));
+        return Ok(chunks.into());
+    }
     tokio::spawn(async move {
         let _transfer = transfer;
         let _permit = tokio::select! {
@@ -127,14 +189,8 @@ pub async fn send(
             () = sender.closed() => return,
         };
         loop {
-            let chunk = file
-                .next()
-                .await
-                .map(|data| Chunk {
-                    size: file.size,
-                    data,
-                })
-                .map_err(unreadable);
+            let chunk = reader.next().await.map(|data| Chunk { size, data });
+            let chunk = chunk.map_err(unreadable);
             let last = !chunk.as_ref().is_ok_and(|chunk| !chunk.data.is_empty());
             if sender.send_timeout(chunk, STALL_LIMIT).await.is_err() || last {
                 return;

@@ -98,7 +98,9 @@ async fn copy_all(session: &Session, artifacts: &Artifacts, wanted: &Wanted) -> 
     let Some((secrets, applied)) = trust.secrets.zip(stored.applied) else {
         return Ok(());
     };
-    let files = Vec::from_iter(applied.inputs.artifacts.iter().chain(&wanted.agents));
+    let pack = "a pack of the spec's large sources".to_owned();
+    let mut files = Vec::from_iter(applied.inputs.artifacts.iter().chain(&wanted.agents));
+    files.extend(applied.inputs.packs.keys().map(|digest| (&pack, digest)));
     let digests = BTreeSet::from_iter(files.iter().map(|(_, digest)| **digest));
     artifacts.keep_only(&digests).await?;
     for (name, digest) in files {

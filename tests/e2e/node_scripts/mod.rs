@@ -2,6 +2,7 @@
 //! where every program that could change a real one is missing or a stand-in.
 
 mod agent_launcher;
+mod agent_trial;
 mod balancers;
 mod certificates;
 mod checks;

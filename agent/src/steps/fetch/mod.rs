@@ -1,9 +1,11 @@
 //! Brings a large file from the coordinator or the web, in constant memory.
 
+mod referenced;
 mod web;
 
 use std::time::Duration;
 
+use muster_proto::Digest;
 use muster_proto::partial::{Partial, PartialError};
 use muster_proto::text::transferred;
 use muster_proto::v1::progress::State;
@@ -11,10 +13,11 @@ use muster_proto::v1::{Chunk, FetchRequest, FetchStep};
 use tokio::time::Instant;
 use tonic::codegen::Bytes;
 
+pub use referenced::{SMALL_FILE_BYTES, write_referenced};
 pub use web::leaves_machine;
 
 use super::{StepError, StepObserver};
-use crate::host::Host;
+use crate::host::{DownloadTarget, Host};
 use crate::link::Route;
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
@@ -31,6 +34,23 @@ pub enum FetchError {
     Coordinator(String),
     #[error("the coordinator does not have {0} yet; `muster apply` pushes it")]
     NotPushed(String),
+}
+
+impl FetchError {
+    fn of_status(status: &tonic::Status, name: &str) -> Self {
+        match status.code() {
+            tonic::Code::NotFound => Self::NotPushed(name.to_owned()),
+            _ => Self::Coordinator(status.message().to_owned()),
+        }
+    }
+
+    /// The step waits for a coordinator that is away or lacks the file, and fails for anything else.
+    fn into_step_error(self) -> StepError {
+        match self {
+            Self::NotPushed(_) | Self::Coordinator(_) => StepError::Busy(self.to_string()),
+            _ => self.into(),
+        }
+    }
 }
 
 /// A transfer in progress.
@@ -69,6 +89,18 @@ pub async fn fetch(
     if present.is_some() && present == expected {
         return Ok(());
     }
+    let partial = receive(route, step, expected, &target, observer).await?;
+    put_in_place(partial, step, expected, &target, observer).await
+}
+
+/// Returns the whole file, which is beside its target and has yet to be verified.
+async fn receive(
+    route: &Route,
+    step: &FetchStep,
+    expected: Option<Digest>,
+    target: &DownloadTarget,
+    observer: &mut impl StepObserver,
+) -> Result<Partial, StepError> {
     let partial = target
         .open_partial(expected)
         .await
@@ -92,23 +124,27 @@ pub async fn fetch(
                 if expected.is_some() && transfer.partial.length() > before => {}
             Err(error) => {
                 transfer.partial.keep().await.map_err(FetchError::from)?;
-                let waits = matches!(error, FetchError::NotPushed(_) | FetchError::Coordinator(_));
-                return Err(if waits {
-                    StepError::Busy(error.to_string())
-                } else {
-                    error.into()
-                });
+                return Err(error.into_step_error());
             }
         }
     }
+    Ok(transfer.partial)
+}
+
+async fn put_in_place(
+    partial: Partial,
+    step: &FetchStep,
+    expected: Option<Digest>,
+    target: &DownloadTarget,
+    observer: &mut impl StepObserver,
+) -> Result<(), StepError> {
     let created = if target.exists() {
         None
     } else {
         Some(step.path.as_str())
     };
-    transfer.observer.before_change(created).await?;
-    transfer
-        .partial
+    observer.before_change(created).await?;
+    partial
         .finish_as(expected, target.name(), step.mode)
         .await
         .map_err(FetchError::from)?;
@@ -120,10 +156,7 @@ async fn from_coordinator(
     step: &FetchStep,
     transfer: &mut Transfer<'_, impl StepObserver>,
 ) -> Result<(), FetchError> {
-    let stopped = |status: tonic::Status| match status.code() {
-        tonic::Code::NotFound => FetchError::NotPushed(step.name.clone()),
-        _ => FetchError::Coordinator(status.message().to_owned()),
-    };
+    let stopped = |status| FetchError::of_status(&status, &step.name);
     let mut client = route
         .dial()
         .await

@@ -1,17 +1,18 @@
 //! The task by which a server applies one add-on. Its files are on a tmpfs, and go when it ends.
+//! Only large ones stay, in the agent's cache.
 
 use muster_proto::v1::step::Action;
-use muster_proto::v1::{FetchStep, Step, check::Kind};
+use muster_proto::v1::{FetchStep, FolderStep, Step, check::Kind};
 
 use super::api::{Api, CALL_SECONDS};
 use super::scratch_path;
-use crate::model::{Content, Reason};
-use crate::render::addons::Rendered;
+use crate::model::{Content, Pushed, Reason, SourceFile};
+use crate::render::addons::{self, Rendered};
 use crate::render::artifacts::{self, CACHE_DIR};
 use crate::render::step::{self, StepExt};
 use crate::render::templates::Scope;
 use crate::render::{files, proxy};
-use crate::spec::Chart;
+use crate::spec::{Addon, Chart};
 
 /// `scope` and `api` are those of the server that runs the task.
 pub fn steps(scope: &Scope, api: &Api, id: &str, rendered: &Rendered) -> Result<Vec<Step>, Reason> {
@@ -31,12 +32,17 @@ pub fn steps(scope: &Scope, api: &Api, id: &str, rendered: &Rendered) -> Result<
         )
     };
     let mut steps = Vec::new();
+    let sources = addons::manifest_files(addon, scope.inputs);
     for (index, manifest) in rendered.manifests.iter().enumerate() {
-        let path = scratch_path(id, &format!("manifest-{index}.yaml"));
-        steps.extend([
-            step::file(&path, manifest.clone(), 0o600).transient(),
-            apply(&format!("apply-{index}"), &path),
-        ]);
+        let path;
+        if let Some(pushed) = sources.get(index).and_then(|file| file.pushed) {
+            path = format!("{CACHE_DIR}/addons/{}/manifest-{index}.yaml", addon.name);
+            steps.push(fetch(&path, pushed));
+        } else {
+            path = scratch_path(id, &format!("manifest-{index}.yaml"));
+            steps.push(step::file(&path, manifest.clone(), 0o600).transient());
+        }
+        steps.push(apply(&format!("apply-{index}"), &path));
     }
     if let (Some(url), Some(sha256)) = (&addon.url, addon.sha256) {
         let path = format!("{CACHE_DIR}/addon-{}.yaml", addon.name);
@@ -79,11 +85,63 @@ pub fn steps(scope: &Scope, api: &Api, id: &str, rendered: &Rendered) -> Result<
     Ok(steps)
 }
 
+/// Brings a pushed file from the coordinator.
+fn fetch(path: &str, pushed: Pushed) -> Step {
+    let fetch = FetchStep {
+        path: path.to_owned(),
+        mode: 0o600,
+        name: path.to_owned(),
+        sha256: pushed.sha256.to_string(),
+        ..FetchStep::default()
+    };
+    step::named(format!("fetch:{path}"), Action::Fetch(fetch))
+}
+
+/// The steps that put a chart from a `source` on the server, and the path that it then has.
+fn place_chart(id: &str, addon: &Addon, source: &Content) -> (Vec<Step>, String) {
+    let is_large = source.files().iter().any(|file| file.pushed.is_some());
+    let path = if is_large {
+        format!("{CACHE_DIR}/addons/{}/chart", addon.name)
+    } else {
+        scratch_path(id, "chart")
+    };
+    let place = |path: &str, file: &SourceFile| match file.pushed {
+        Some(pushed) => fetch(path, pushed),
+        None => files::placed_bytes(path, &file.bytes).transient(),
+    };
+    match source {
+        Content::File(archive) => {
+            let path = format!("{path}.tgz");
+            (vec![place(&path, archive)], path)
+        }
+        Content::Folder(inside) => {
+            let mut steps = Vec::new();
+            if is_large {
+                // An earlier version of the chart may have left files there.
+                let folder = FolderStep {
+                    path: path.clone(),
+                    files: inside.keys().cloned().collect(),
+                    exclusive: true,
+                    ..FolderStep::default()
+                };
+                steps.push(step::named(
+                    format!("folder:{path}"),
+                    Action::Folder(folder),
+                ));
+            }
+            for (name, file) in inside {
+                steps.push(place(&format!("{path}/{name}"), file));
+            }
+            (steps, path)
+        }
+    }
+}
+
 fn helm(
     scope: &Scope,
     api: &Api,
     id: &str,
-    Rendered { addon, values, .. }: &Rendered,
+    rendered: &Rendered,
     chart: &Chart,
 ) -> Result<Vec<Step>, Reason> {
     let mut steps = match artifacts::helm(scope) {
@@ -91,9 +149,15 @@ fn helm(
         // There is nowhere to get it from, so the image must have it.
         Err(_) => vec![step::wait_for_program("helm")],
     };
-    let values_path = scratch_path(id, "values.yaml");
-    let chart_path = scratch_path(id, "chart");
-    steps.push(step::file(&values_path, values.clone(), 0o600).transient());
+    let addon = &rendered.addon;
+    let mut options = Vec::new();
+    let files = rendered.values_files.iter().enumerate();
+    let files = files.map(|(index, values)| (format!("values-{index}.yaml"), values));
+    for (name, values) in files.chain([("values.yaml".to_owned(), &rendered.values)]) {
+        let path = scratch_path(id, &name);
+        steps.push(step::file(&path, values.clone(), 0o600).transient());
+        options.push(format!("--values={path}"));
+    }
     let name = chart.name.as_ref().unwrap_or(&addon.name);
     let version = format!("--version={}", chart.version.as_deref().unwrap_or_default());
     let origin = match (
@@ -110,18 +174,16 @@ fn helm(
             ]
         }
         (Some(repository), _) => vec![name.clone(), format!("--repo={repository}"), version],
-        (None, Some(Content::Folder(inside))) => {
-            steps.extend(inside.iter().map(|(path, file)| {
-                files::placed_bytes(&format!("{chart_path}/{path}"), &file.bytes).transient()
-            }));
-            vec![chart_path]
-        }
-        (None, archive) => {
-            let path = format!("{chart_path}.tgz");
-            if let Some(Content::File(file)) = archive {
-                steps.push(files::placed_bytes(&path, &file.bytes).transient());
-            }
+        (None, Some(source)) => {
+            let (placing, path) = place_chart(id, addon, source);
+            steps.extend(placing);
             vec![path]
+        }
+        (None, None) => {
+            return Err(Reason::Template {
+                what: format!("the add-on {}", addon.name),
+                fault: "its chart was not read".to_owned(),
+            });
         }
     };
 
@@ -138,11 +200,10 @@ fn helm(
         "clear-unfinished-release",
         &["delete", "secret", &namespace, &unfinished],
     ));
-    let options = [
-        format!("--values={values_path}"),
+    options.extend([
         format!("--timeout={}s", addon.timeout.seconds),
         format!("--kubeconfig={}", api.kubeconfig),
-    ];
+    ]);
     let options = origin
         .into_iter()
         .chain(options)

@@ -144,7 +144,7 @@ impl Reason {
             Warning(_) => Cause::Warning,
             Inspecting | Step(_) | Task { .. } | Settling | Rebooting(_) => Cause::Working,
             PoolIncomplete { .. } | StillAdopting(_) | HookAwaits { .. } => Cause::OtherPool,
-            Template { .. } => Cause::Spec,
+            Template { .. } | PlanTooLarge { .. } => Cause::Spec,
             StepWaits(_) => Cause::StepWaits,
             StepRetried { .. } | Failed { .. } | ChoreFailed { .. } => Cause::StepFailed,
             NoEndpoint(_)

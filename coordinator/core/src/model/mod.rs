@@ -10,6 +10,7 @@ mod hardware;
 mod inputs;
 mod intent;
 mod observed;
+mod packs;
 mod person;
 mod reason;
 mod records;
@@ -39,11 +40,12 @@ pub use hardware::{
     FaultKind, FaultStanding, HardwareCondition, HardwareFault, HealthRecord, Location,
     LogPosition, Response,
 };
-pub use inputs::{Content, Inputs, SecretValue, SourceFile};
+pub use inputs::{Content, Inputs, Pushed, SecretValue, SourceFile};
 pub use intent::{Credential, Intent, JoinSecrets};
 pub use observed::{
     ClusterCa, Cordon, EtcdMember, KubeNode, Kubelet, Membership, Observation, Probes,
 };
+pub use packs::{PackIndex, PackedFile, Packs};
 pub use person::{BadPerson, Person, SigningRequest};
 pub use reason::Reason;
 pub use records::{

@@ -136,6 +136,13 @@ pub enum Reason {
     #[error("{what} cannot be made: {fault}; correct the spec and run `muster apply`")]
     Template { what: String, fault: String },
     #[error(
+        "its plan is too large, with {mebibytes} MiB where the limit is just under 16; {remedy}"
+    )]
+    PlanTooLarge {
+        mebibytes: usize,
+        remedy: &'static str,
+    },
+    #[error(
         "the cluster hook {hook} runs when this pool and {pools} are prepared; see their nodes"
     )]
     HookAwaits { hook: String, pools: String },

@@ -33,19 +33,19 @@ impl Stored {
             backed_up,
             abandoned,
             mut hooks,
-            mut backed_up_keys,
+            mut absent_keys,
             evictions,
             ..
         } = self.cluster;
         hooks.retain(|_, hook| hook.done);
         let backed_up = ca.map(|ca| ca.id).or(backed_up);
         let places = self.nodes.into_values().map(|node| (node.key, node.pool));
-        Arc::make_mut(&mut backed_up_keys).extend(places);
+        Arc::make_mut(&mut absent_keys).extend(places);
         let generation = self.applied.as_ref().map(|applied| applied.generation);
         let specs = self.applied.as_ref().map(Applied::history_with_itself);
         let cluster = ClusterRecord {
             backed_up,
-            backed_up_keys,
+            absent_keys,
             abandoned,
             hooks,
             restored_generation: generation.unwrap_or(self.cluster.restored_generation),
@@ -126,9 +126,10 @@ pub struct ClusterRecord {
     pub ca: Option<ClusterCa>,
     /// The CA in a backup. It keeps anyone from founding, until servers have shown what there is now.
     pub backed_up: Option<Digest>,
-    /// The pool of each key in a backup. Such a machine needs no further proof that it had a place.
+    /// The pool of each key in a backup, and of each superseded server that lost its place while it
+    /// was away. Such a machine needs no further proof that it had a place.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub backed_up_keys: Arc<BTreeMap<Digest, PoolName>>,
+    pub absent_keys: Arc<BTreeMap<Digest, PoolName>>,
     /// The endpoint in the cluster's certificates. It no longer follows any node's address.
     pub endpoint: Option<Host>,
     /// The cluster was found running, and no server has yet shown that the spec is its own.

@@ -44,6 +44,8 @@ struct EarlierSpec {
     /// Only their names.
     secrets: BTreeSet<String>,
     artifacts: BTreeMap<String, Digest>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    packs: BTreeMap<Digest, Vec<Digest>>,
 }
 
 /// A [`Content`] whose files are in [`SpecHistory::files`].
@@ -82,6 +84,13 @@ impl SpecHistory {
     const MAX_SPECS: usize = 50;
     /// The history is written whole with each new spec, and is in every backup.
     const MAX_BYTES: usize = 4 << 20;
+    /// The coordinator keeps the packs of this many earlier specs, for a rollback.
+    const SPECS_WITH_PACKS: usize = 5;
+
+    pub(crate) fn kept_packs(&self) -> impl Iterator<Item = &Digest> {
+        let latest = self.specs.iter().rev().take(Self::SPECS_WITH_PACKS);
+        latest.flat_map(|earlier| earlier.packs.keys())
+    }
 
     pub fn is_empty(&self) -> bool {
         self.specs.is_empty()
@@ -99,6 +108,7 @@ impl SpecHistory {
         let earlier = self.specs.iter().find(|it| it.generation == generation)?;
         let mut inputs = Inputs {
             artifacts: earlier.artifacts.clone(),
+            packs: earlier.packs.clone(),
             ..Inputs::default()
         };
         for (path, source) in &earlier.sources {
@@ -136,7 +146,12 @@ impl SpecHistory {
     }
 
     fn add_file(&mut self, file: &SourceFile) -> Digest {
-        let digest = Digest::of([&[u8::from(file.executable)], &file.bytes[..]].concat());
+        let executable = u8::from(file.executable);
+        let digest = match &file.pushed {
+            // No file with bytes of its own begins with 2 or 3 here.
+            Some(pushed) => Digest::of([&[executable + 2], &pushed.sha256.as_bytes()[..]].concat()),
+            None => Digest::of([&[executable], &file.bytes[..]].concat()),
+        };
         self.files.entry(digest).or_insert_with(|| file.clone());
         digest
     }
@@ -166,6 +181,7 @@ impl SpecHistory {
             sources,
             secrets: inputs.secrets.keys().cloned().collect(),
             artifacts: inputs.artifacts,
+            packs: inputs.packs,
         });
         self.drop_oldest();
     }
@@ -223,6 +239,7 @@ mod tests {
         let file = SourceFile {
             bytes: vec![fill; size],
             executable: true,
+            pushed: None,
         };
         let folder = Content::Folder([("run".to_owned(), file)].into());
         RecalledSpec {

@@ -22,7 +22,7 @@ pub(crate) enum Action {
     Hold(Digest, PendingMachine),
     /// Lets an enrolled node keep its place, whatever its pool's limits.
     Approve(NodeName),
-    /// Takes a node's place from it, and leaves its key valid.
+    /// Takes a node's place from it, and leaves its key valid. It is let in if it returns.
     Unenrol(NodeName),
     /// Takes a node's place from it, and ends its key for good. The cluster stays as it is.
     Revoke(NodeName, Revocation),
@@ -150,7 +150,11 @@ impl Planner {
             Action::Hold(key, machine) => cx.admissions.hold(key, machine),
             Action::Approve(name) => cx.fleet.edit(&name, |record| record.approved = true),
             Action::Unenrol(name) => {
-                self.unenrol(&name, now);
+                if let Some(record) = self.unenrol(&name, now) {
+                    self.context
+                        .admissions
+                        .expect_return(record.key, record.pool);
+                }
             }
             Action::Revoke(name, kind) => {
                 if let Some(record) = self.unenrol(&name, now) {
@@ -322,7 +326,7 @@ impl Planner {
         cx.fabric_tests.forget_node(name, now);
         cx.fleet.remove(name);
         cx.rosters.invalidate();
-        self.decision.assignments.remove(name);
+        self.decision.withdraw_assignment(name);
         Some(record)
     }
 

@@ -219,6 +219,7 @@ mod tests {
             addon: serde_json::from_value(addon).unwrap(),
             manifests: Vec::new(),
             values: Default::default(),
+            values_files: Vec::new(),
             digest: Digest::of(name),
         })
     }

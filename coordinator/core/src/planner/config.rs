@@ -1,14 +1,17 @@
 //! What operators have applied: the spec, its inputs and its stamp.
 
+use std::sync::Arc;
+
 use crate::distro::{self, Distro, Lifecycle};
 use crate::model::{
-    Applied, ClusterRecord, Inputs, JoinSecrets, Provenance, Revision, Stamp, Time,
+    Applied, ClusterRecord, Inputs, JoinSecrets, PackIndex, Provenance, Revision, Stamp, Time,
 };
 use crate::spec::Spec;
 
 #[derive(Clone)]
 pub(crate) struct Config {
     applied: Applied,
+    packs: Arc<PackIndex>,
     secrets: JoinSecrets,
     stamp: Option<Stamp>,
     /// The number of the spec in the backup that this store began with.
@@ -23,6 +26,7 @@ impl Config {
             applied.history = record.restored_specs.clone();
         }
         Self {
+            packs: Arc::new(applied.inputs.pack_index()),
             applied,
             secrets,
             stamp: record.stamp,
@@ -50,6 +54,10 @@ impl Config {
 
     pub fn inputs(&self) -> &Inputs {
         &self.applied.inputs
+    }
+
+    pub fn packs(&self) -> &Arc<PackIndex> {
+        &self.packs
     }
 
     /// The number of the spec. It is 0 until the first `apply`.
@@ -102,6 +110,7 @@ impl Config {
     pub fn replace_spec(&mut self, spec: Spec, inputs: Inputs, provenance: Provenance) {
         let generation = self.applied.generation.max(self.restored_generation) + 1;
         let history = self.applied.history_with_itself();
+        self.packs = Arc::new(inputs.pack_index());
         self.applied = Applied {
             spec,
             inputs,

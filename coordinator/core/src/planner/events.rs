@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{Hello, Report};
+use muster_proto::v1::{Hello, Report, ReportChange};
 use muster_proto::{Digest, NodeName};
 
 use super::admission::{enrolment, revocations};
@@ -73,7 +73,7 @@ impl Planner {
             self.decision.notices.extend(notice);
         }
         cx.fleet.connect(&name, hello);
-        self.decision.assignments.remove(&name);
+        self.decision.withdraw_assignment(&name);
         Ok(name)
     }
 
@@ -92,6 +92,23 @@ impl Planner {
     }
 
     pub fn report(&mut self, name: &NodeName, report: Report, now: Time) {
+        let last = self.context.fleet.get(name).and_then(|node| node.report());
+        let known = last.into_iter().flat_map(|last| last.journal.keys());
+        let removed = known.filter(|step| !report.journal.contains_key(*step));
+        let removed = Vec::from_iter(removed.cloned());
+        self.take_report(name, report, &removed, now);
+    }
+
+    /// The same for a report that is told as a change. It is ignored unless a whole one came before.
+    pub fn report_change(&mut self, name: &NodeName, change: ReportChange, now: Time) {
+        let last = self.context.fleet.get(name).and_then(|node| node.report());
+        if let (Some(_), Some(report)) = (last, change.report) {
+            self.take_report(name, report, &change.removed, now);
+        }
+    }
+
+    /// The report's journal need have only the entries that have changed.
+    fn take_report(&mut self, name: &NodeName, report: Report, removed: &[String], now: Time) {
         let Some(news) = parse(&self.context, name, &report, now) else {
             return;
         };
@@ -118,7 +135,9 @@ impl Planner {
             self.execute(actions, now);
         }
         self.remember_disk(name, &report, &news.observed);
-        self.context.fleet.set_report(name, report, news.observed);
+        self.context
+            .fleet
+            .set_report(name, report, removed, news.observed);
         self.take_fabric_result(name, now);
         self.examine_hardware(name, now);
         self.consider_agent(name);

@@ -41,6 +41,7 @@ pub(crate) mod standing;
 mod view;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_proto::v1::Assignment;
@@ -54,7 +55,8 @@ pub use restoration::{RestorePreview, RestoreSource};
 pub use rotation::{Lag, LaggingNode};
 pub use standing::activity::Transition;
 
-use crate::model::{Applied, Change, ClusterRecord, JoinSecrets, Stored, Time};
+use crate::model::{Applied, Change, ClusterRecord, JoinSecrets, PackIndex, Stored, Time};
+use crate::render::file_set::FileSet;
 use crate::spec::Spec;
 
 /// How often [`Planner::decide`] should be called when nothing happens, for the sake of time-outs.
@@ -73,6 +75,10 @@ pub type Random<'a> = &'a mut dyn FnMut(&mut [u8]);
 pub struct Declined(String);
 
 impl Declined {
+    pub(crate) fn abandoned() -> Self {
+        Self("the work was given up, since nobody waits for it".to_owned())
+    }
+
     fn unknown_node(name: &NodeName) -> Self {
         Self(format!(
             "there is no node {name}; `muster status` lists them"
@@ -139,6 +145,9 @@ pub enum Notice {
 pub struct Decision {
     pub changes: Vec<Change>,
     pub assignments: BTreeMap<NodeName, Assignment>,
+    /// For each of those whose plan has a marker, the steps that take the marker's place. Only an
+    /// agent that takes changes and references gets such a plan.
+    pub files: BTreeMap<NodeName, FileSet>,
     /// The nodes whose streams must be closed, with their keys.
     pub dismissed: Vec<(NodeName, Digest)>,
     /// Answers to [`Planner::fetch_kubeconfig`], by its id.
@@ -147,6 +156,13 @@ pub struct Decision {
     pub snapshots: Vec<(String, Result<(), Declined>)>,
     pub transitions: Vec<Transition>,
     pub notices: Vec<Notice>,
+}
+
+impl Decision {
+    fn withdraw_assignment(&mut self, name: &NodeName) {
+        self.assignments.remove(name);
+        self.files.remove(name);
+    }
 }
 
 #[derive(Clone)]
@@ -197,20 +213,22 @@ impl Planner {
             self.tend_agent_upgrade(now);
         }
         self.run(membership::cleanups::drop_overtaken, now);
+        self.context.rosters.tidy_cache();
+        let mut budget = replanning::Budget::new(&self.context);
 
         // A job changes the view, as when a joining server becomes a backend, and the view changes
         // assignments. So the phases are repeated until no assignment is out of date.
         for _ in 0..MOST_ROUNDS {
-            let mut considered = self.update_assignments(now);
+            let mut considered = self.update_assignments(&mut budget, now);
             considered.append(&mut self.context.fleet.take_progressed());
 
             self.update_view(now);
             self.run(admission::revocations::decide, now);
             self.update_rosters();
-            considered.append(&mut self.update_assignments(now));
+            considered.append(&mut self.update_assignments(&mut budget, now));
 
             self.run(|cx, _| hooks::decide(cx), now);
-            considered.append(&mut self.update_assignments(now));
+            considered.append(&mut self.update_assignments(&mut budget, now));
 
             self.take_snapshots(now, random);
             self.dispatch(considered, now, random);
@@ -253,12 +271,21 @@ impl Planner {
         self.context.config.applied()
     }
 
-    /// The release files that nodes may ask the coordinator for.
+    /// Where the applied spec's pushed files are.
+    pub fn packs(&self) -> &Arc<PackIndex> {
+        self.context.config.packs()
+    }
+
+    /// The release files and the packs that the coordinator must keep.
     pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
         let of_spec = self.context.config.inputs().artifacts.values();
         let fleet_agent = self.context.agent_upgrade.fleet_agent.iter();
         let agents = fleet_agent.flat_map(|it| it.release.programs.values());
-        of_spec.chain(agents).copied()
+        let Applied {
+            inputs, history, ..
+        } = self.applied();
+        let packs = inputs.packs.keys().chain(history.kept_packs());
+        of_spec.chain(agents).chain(packs).copied()
     }
 
     /// The spec's secrets and the join passwords. An agent can mask one only after a plan has held

@@ -8,6 +8,7 @@ use super::admission::adoption;
 use super::context::{Context, EnrolledNode};
 use super::{Planner, addons};
 use crate::model::Applied;
+use crate::render::cache::RenderCache;
 use crate::render::rehearsal;
 use crate::render::templates::Rosters;
 
@@ -18,6 +19,10 @@ pub(crate) struct PoolRosters {
     rosters: Rosters,
     /// Set when the rosters, or anything else that the cluster's templates see, may have changed.
     is_stale: bool,
+    /// It serves the applied spec and these rosters.
+    cache: RenderCache,
+    /// Set when either has changed, which may have left results in the cache that nobody needs.
+    is_cache_new: bool,
 }
 
 impl PoolRosters {
@@ -27,6 +32,19 @@ impl PoolRosters {
             pools,
             rosters: Rosters::new(),
             is_stale: true,
+            cache: RenderCache::default(),
+            is_cache_new: false,
+        }
+    }
+
+    pub fn cache(&self) -> &RenderCache {
+        &self.cache
+    }
+
+    /// A preview must not call this, since it shares the results with the planner that it copies.
+    pub fn tidy_cache(&mut self) {
+        if std::mem::take(&mut self.is_cache_new) {
+            self.cache.drop_unused();
         }
     }
 
@@ -36,6 +54,8 @@ impl PoolRosters {
 
     pub fn follow_spec(&mut self, applied: &Applied) {
         self.pools = rehearsal::pools_in_templates(&applied.spec, &applied.inputs);
+        self.cache = self.cache.for_new_spec();
+        self.is_cache_new = true;
         self.invalidate();
     }
 
@@ -59,6 +79,8 @@ impl Planner {
         let rosters = make(cx);
         if rosters != cx.rosters.rosters {
             cx.rosters.rosters = rosters;
+            cx.rosters.cache = cx.rosters.cache.for_new_rosters();
+            cx.rosters.is_cache_new = true;
             cx.fleet.invalidate_all();
         }
         let rendered = addons::render(cx);

@@ -6,21 +6,23 @@ use serde_json::json;
 
 use super::settings;
 use super::templates::Scope;
-use crate::model::{Content, Inputs, Reason};
+use crate::model::{Content, Inputs, Reason, SourceFile};
 use crate::spec::Addon;
 
 #[derive(Clone)]
 pub struct Rendered {
     pub addon: Addon,
+    /// One that is pushed is empty here.
     pub manifests: Vec<Text>,
     /// For a chart.
     pub values: Text,
+    pub values_files: Vec<Text>,
     /// It is applied again when this changes.
     pub digest: Digest,
 }
 
-/// In name order.
-pub fn manifests<'a>(addon: &'a Addon, inputs: &'a Inputs) -> Vec<&'a [u8]> {
+/// The files of an add-on's `source` that are applied, in name order.
+pub(crate) fn manifest_files<'a>(addon: &Addon, inputs: &'a Inputs) -> Vec<&'a SourceFile> {
     let is_manifest = |name: &str| {
         !name.starts_with('.')
             && [".yaml", ".yml", ".json"]
@@ -32,14 +34,21 @@ pub fn manifests<'a>(addon: &'a Addon, inputs: &'a Inputs) -> Vec<&'a [u8]> {
         .as_ref()
         .and_then(|source| inputs.sources.get(source))
     {
-        None => addon.manifest.iter().map(String::as_bytes).collect(),
-        Some(Content::File(file)) => vec![&file.bytes],
+        None => Vec::new(),
+        Some(Content::File(file)) => vec![file],
         Some(Content::Folder(files)) => files
             .iter()
             .filter(|(name, _)| is_manifest(name))
-            .map(|(_, file)| &file.bytes[..])
+            .map(|(_, file)| file)
             .collect(),
     }
+}
+
+/// In name order. One that is pushed is empty.
+pub fn manifests<'a>(addon: &'a Addon, inputs: &'a Inputs) -> Vec<&'a [u8]> {
+    let files = manifest_files(addon, inputs).into_iter();
+    let written = addon.manifest.iter().map(String::as_bytes);
+    written.chain(files.map(|file| &file.bytes[..])).collect()
 }
 
 /// `scope` must be the cluster's, so that the result is the same whichever server applies it.
@@ -76,22 +85,32 @@ pub fn render(scope: &Scope, addon: &Addon) -> Result<Rendered, Reason> {
         Some(chart) => settings::yaml(&json!(chart.values)).into(),
         None => Text::default(),
     };
-    let texts: Vec<_> = manifests.iter().map(Text::expose).collect();
-    let digest = Digest::of(
-        json!([
-            texts,
-            addon.ready,
-            addon.sha256,
-            addon.chart,
-            chart_files,
-            values.expose()
-        ])
-        .to_string(),
-    );
+    let mut values_files = Vec::new();
+    for source in addon.chart.iter().flat_map(|chart| &chart.values_files) {
+        let not_a_file = || unfit(&format!("{source} in its `values-files` is a folder"));
+        values_files.push(fill_in(scope.inputs.file(source).ok_or_else(not_a_file)?)?);
+    }
+    let texts: Vec<_> = manifests
+        .iter()
+        .chain(&values_files)
+        .map(Text::expose)
+        .collect();
+    let mut inputs = vec![
+        json!(texts),
+        json!(addon.ready),
+        json!(addon.sha256),
+        json!(addon.chart),
+        json!(chart_files),
+        json!(values.expose()),
+    ];
+    let files = manifest_files(addon, scope.inputs).into_iter();
+    inputs.extend(files.filter_map(|file| Some(json!(file.pushed?))));
+    let digest = Digest::of(json!(inputs).to_string());
     Ok(Rendered {
         addon: addon.clone(),
         manifests,
         values,
+        values_files,
         digest,
     })
 }

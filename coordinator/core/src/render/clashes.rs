@@ -4,8 +4,9 @@ use std::path::Path;
 
 use muster_proto::PoolName;
 
+use super::layout::Layout;
 use super::templates::Scope;
-use super::{files, haproxy, keepalived, system};
+use super::{haproxy, keepalived, system};
 use crate::spec::{DistroName, Pool, Role, why_reserved};
 
 /// The files that muster writes for this node, each with what it is for.
@@ -73,8 +74,8 @@ fn written_by_muster(scope: &Scope, pool: &Pool) -> Vec<(String, &'static str)> 
     written.map(|(path, purpose, _)| (path, purpose)).collect()
 }
 
-pub fn of(scope: &Scope, pool: &PoolName) -> Vec<String> {
-    let paths = files::paths(scope);
+/// The files that muster itself writes on the node too.
+pub fn with_muster(scope: &Scope, pool: &PoolName, layout: &Layout) -> Vec<String> {
     let mut faults = Vec::new();
     let own = scope
         .spec
@@ -82,18 +83,24 @@ pub fn of(scope: &Scope, pool: &PoolName) -> Vec<String> {
         .get(pool)
         .map(|pool| written_by_muster(scope, pool));
     for (path, purpose) in own.unwrap_or_default() {
-        if paths.contains(&path) {
+        if layout.has(&path) {
             faults.push(format!(
                 "{path} is written for {purpose} too; take it out of `files`"
             ));
         }
     }
-    for path in &paths {
+    faults
+}
+
+/// The files whose paths are reserved, or lie inside another file.
+pub fn of_paths(layout: &Layout) -> Vec<String> {
+    let mut faults = Vec::new();
+    for path in layout.paths() {
         if let Some(why) = why_reserved(path) {
             faults.push(format!("{path} is not free: {why}"));
         }
         let mut folders = Path::new(path).ancestors().skip(1).filter_map(Path::to_str);
-        if let Some(file) = folders.find(|folder| paths.contains(*folder)) {
+        if let Some(file) = folders.find(|folder| layout.has(folder)) {
             faults.push(format!(
                 "{path} lies inside {file}, which is a file; rename one of them"
             ));

@@ -1,6 +1,6 @@
 //! The difference between two plans, for people. Secrets are masked before anything is compared.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use muster_proto::text::MASK;
 use muster_proto::v1::step::Action;
@@ -11,6 +11,9 @@ use super::files;
 use crate::model::Marks;
 
 const MAX_DIFF_LINES: usize = 200;
+/// The search for the shortest difference takes time with the square of the lines that differ.
+const MAX_SEARCHED_LINES: usize = 2000;
+const CONTEXT_LINES: usize = 2;
 
 /// What there is to show of a step, with a stand-in for each of the node's `own` words.
 fn text(step: Option<&Step>, own: &[(String, &str)]) -> String {
@@ -51,6 +54,9 @@ fn describe(step: &Step) -> String {
 }
 
 fn describe_file(step: &Step, file: &FileStep) -> String {
+    if let Some(reference) = &file.reference {
+        return format!("({} bytes, mode {:04o})\n", reference.size, file.mode);
+    }
     if !file.binary.is_empty() {
         return format!("({} bytes, mode {:04o})\n", file.binary.len(), file.mode);
     }
@@ -122,12 +128,51 @@ fn replace_word(text: &str, word: &str, stand_in: &str) -> String {
     replaced + &text[rest..]
 }
 
+/// The number of lines in both texts, from the first that differs to the last.
+fn lines_in_doubt(old: &str, new: &str) -> usize {
+    let old = Vec::from_iter(old.lines());
+    let new = Vec::from_iter(new.lines());
+    let is_same = |(old, new): &(&&str, &&str)| old == new;
+    let first = old.iter().zip(&new).take_while(is_same).count();
+    let backwards = old[first..].iter().rev().zip(new[first..].iter().rev());
+    let last = backwards.take_while(is_same).count();
+    old.len() + new.len() - 2 * (first + last)
+}
+
+/// The lines of `text` that `other` has less often, each after `sign`.
+fn surplus_lines(sign: char, text: &str, other: &str) -> String {
+    let mut counts: HashMap<&str, usize> = HashMap::new();
+    for line in other.lines() {
+        *counts.entry(line).or_default() += 1;
+    }
+    let mut surplus = String::new();
+    for line in text.lines() {
+        match counts.get_mut(line) {
+            Some(count @ 1..) => *count -= 1,
+            _ => surplus += &format!("{sign}{line}\n"),
+        }
+    }
+    surplus
+}
+
+/// In the form of a unified diff. It takes linear time, and does not show what has only moved.
+fn without_order(old: &str, new: &str) -> String {
+    let removed = surplus_lines('-', old, new);
+    let added = surplus_lines('+', new, old);
+    format!("@@\n (a long text: lines that have only moved are not shown)\n{removed}{added}")
+}
+
 fn unified(old: &str, new: &str) -> String {
-    let diff = TextDiff::from_lines(old, new)
-        .unified_diff()
-        .context_radius(2)
-        .missing_newline_hint(false)
-        .to_string();
+    let is_long = !old.is_empty() && lines_in_doubt(old, new) > MAX_SEARCHED_LINES;
+    let diff = if is_long {
+        without_order(old, new)
+    } else {
+        TextDiff::from_lines(old, new)
+            .unified_diff()
+            .context_radius(CONTEXT_LINES)
+            .missing_newline_hint(false)
+            .to_string()
+    };
     // Line numbers would keep like nodes apart.
     let mut lines = Vec::from_iter(
         diff.lines()
@@ -201,5 +246,22 @@ pub fn of_marks(old: &Marks, new: &Marks, evicts: bool) -> StepChange {
         verb: verb.into(),
         impact: impact.into(),
         diff: unified(&lines(old), &lines(new)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_text_in_another_order_shows_only_the_lines_that_come_and_go() {
+        let lines =
+            |numbers: Vec<u32>| String::from_iter(numbers.iter().map(|it| format!("{it}\n")));
+        let old = lines((0..5000).collect());
+        let diff = unified(&old, &lines((1..=5000).rev().collect()));
+        assert_eq!(Vec::from_iter(diff.lines().skip(1)), ["-0", "+5000"]);
+
+        let diff = unified(&old, &old.replace("\n700\n", "\nnew\n"));
+        assert_eq!(diff, " 698\n 699\n-700\n+new\n 701\n 702");
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::encoding::without_byte_order_mark;
 use muster_proto::v1::step::Action;
-use muster_proto::v1::{FileStep, FolderStep, RemoveStep, Step, Text};
+use muster_proto::v1::{FileStep, RemoveStep, Step, Text};
 
+use super::layout::Layout;
 use super::step;
-use super::templates::{self, Scope};
-use crate::model::{Content, Inputs, Reason, SourceFile};
+use super::templates::Scope;
+use crate::model::{Content, Inputs, Pushed, Reason, SourceFile};
 use crate::spec::Placement;
 
 /// Begins the name of each step whose file is to leave the node when it leaves the spec.
@@ -51,14 +51,33 @@ pub fn kept(mut steps: Vec<Step>) -> Vec<Step> {
 }
 
 pub fn path_of(step: &Step) -> Option<String> {
-    step.name.strip_prefix(PLACED).map(str::to_owned)
+    path_in(&step.name).map(str::to_owned)
+}
+
+pub(super) fn path_in(step_name: &str) -> Option<&str> {
+    step_name.strip_prefix(PLACED)
 }
 
 /// The steps that remove each placed file that is in the node's journal and is no longer `wanted`.
 pub fn removals(journal: &BTreeMap<String, String>, wanted: &BTreeSet<String>) -> Vec<Step> {
+    removals_beside(journal, wanted, std::iter::empty())
+}
+
+/// The same, where the paths in `sorted` are wanted too.
+pub(crate) fn removals_beside<'a>(
+    journal: &BTreeMap<String, String>,
+    wanted: &BTreeSet<String>,
+    sorted: impl Iterator<Item = &'a str>,
+) -> Vec<Step> {
+    let mut sorted = sorted.peekable();
+    let mut is_in_sorted = |path: &str| {
+        while sorted.next_if(|next| *next < path).is_some() {}
+        sorted.next_if(|next| *next == path).is_some()
+    };
     let mut steps = Vec::new();
     for name in journal.keys() {
         if let Some(path) = name.strip_prefix(PLACED)
+            && !is_in_sorted(path)
             && !wanted.contains(path)
         {
             let remove = RemoveStep {
@@ -79,8 +98,10 @@ pub enum Resolved<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Body<'a> {
+    /// Empty for a file that is pushed.
     pub bytes: &'a [u8],
-    executable: bool,
+    pub(super) executable: bool,
+    pub(super) pushed: Option<Pushed>,
 }
 
 impl<'a> From<&'a SourceFile> for Body<'a> {
@@ -88,6 +109,7 @@ impl<'a> From<&'a SourceFile> for Body<'a> {
         Self {
             bytes: &file.bytes,
             executable: file.executable,
+            pushed: file.pushed,
         }
     }
 }
@@ -106,6 +128,7 @@ pub fn resolve<'a>(
         (Some(text), _) => Body {
             bytes: text.as_bytes(),
             executable: false,
+            pushed: None,
         },
         (None, [Content::File(file)]) => file.into(),
         (None, folders) => {
@@ -143,99 +166,13 @@ impl<'a> Resolved<'a> {
     }
 }
 
-/// A node's entries, in path order. A more particular layer's entry replaces a wider one's.
-fn entries<'a>(
-    scope: &'a Scope,
-) -> impl Iterator<Item = Result<(&'a String, &'a Placement, Resolved<'a>), Reason>> {
-    let entries: BTreeMap<_, _> = scope
-        .layers
-        .iter()
-        .flat_map(|layer| &layer.host.files)
-        .collect();
-    entries.into_iter().map(|(path, placement)| {
-        let unfit = |fault: &str| Reason::Template {
-            what: path.clone(),
-            fault: fault.to_owned(),
-        };
-        Ok((
-            path,
-            placement,
-            resolve(placement, scope.inputs).map_err(unfit)?,
-        ))
-    })
-}
-
 /// The path of each of a node's files, whether or not it can be rendered yet.
 pub fn paths(scope: &Scope) -> BTreeSet<String> {
-    entries(scope)
-        .flatten()
-        .flat_map(|(path, _, resolved)| {
-            resolved
-                .files(path)
-                .into_iter()
-                .map(|(path, _)| path)
-                .collect::<Vec<_>>()
-        })
-        .collect()
+    Layout::of(scope).paths().map(str::to_owned).collect()
 }
 
+/// Each step has a copy of its content. The planner shares them, as a [`super::file_set::FileSet`].
 pub fn steps(scope: &Scope) -> Result<Vec<Step>, Reason> {
-    let all = paths(scope);
-    let mut folders = Vec::new();
-    let mut files = BTreeMap::new();
-    for entry in entries(scope) {
-        let (path, placement, resolved) = entry?;
-        if let Resolved::Folder(_) = resolved {
-            // Other entries may put files into this folder too.
-            let inside = all
-                .iter()
-                .filter_map(|file| Some(file.strip_prefix(path)?.strip_prefix('/')?.to_owned()))
-                .collect();
-            let folder = FolderStep {
-                path: path.clone(),
-                owner: placement.owner.clone().unwrap_or_default(),
-                files: inside,
-                exclusive: placement.replace,
-            };
-            folders.push(step::named(
-                format!("folder:{path}"),
-                Action::Folder(folder),
-            ));
-        }
-        for (path, body) in resolved.files(path) {
-            files.insert(path.clone(), file(scope, path, body, placement)?);
-        }
-    }
-    Ok(folders.into_iter().chain(files.into_values()).collect())
-}
-
-fn file(scope: &Scope, path: String, body: Body, placement: &Placement) -> Result<Step, Reason> {
-    // A node gets a file byte for byte, so this only picks the field that can carry it.
-    let (content, binary) = match str::from_utf8(body.bytes) {
-        Ok(text) if placement.template => (
-            scope.render(&path, without_byte_order_mark(text))?,
-            Vec::new(),
-        ),
-        Ok(text) => (text.to_owned().into(), Vec::new()),
-        Err(_) => (Text::default(), body.bytes.to_vec()),
-    };
-    let is_secret =
-        placement.template && str::from_utf8(body.bytes).is_ok_and(templates::uses_secrets);
-    let usual = if body.executable { 0o755 } else { 0o644 };
-    let mode = placement
-        .mode
-        .map_or(if is_secret { usual & 0o700 } else { usual }, |mode| mode.0);
-    let name = step_name(&path);
-    let owner = placement.owner.clone().unwrap_or_default();
-    Ok(step::named(
-        name,
-        Action::File(FileStep {
-            path,
-            content: Some(content),
-            binary,
-            mode,
-            owner,
-            ..FileStep::default()
-        }),
-    ))
+    let files = Layout::of(scope).render(scope)?;
+    Ok(files.steps().map(|step| step.whole()).collect())
 }

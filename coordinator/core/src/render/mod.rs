@@ -3,10 +3,12 @@
 pub mod addons;
 pub(crate) mod agent;
 pub mod artifacts;
+pub mod cache;
 mod clashes;
 mod derived;
 pub mod diff;
 pub mod fabric;
+pub mod file_set;
 pub mod files;
 mod filters;
 pub(crate) mod fingerprint;
@@ -14,9 +16,11 @@ pub mod haproxy;
 pub mod hooks;
 pub(crate) mod keepalived;
 pub mod kubeconfig;
+pub(crate) mod layout;
 pub(crate) mod local_balancer;
 mod nesting;
 pub mod packages;
+mod parsed;
 pub mod probe;
 pub mod proxy;
 pub mod rehearsal;
@@ -25,23 +29,14 @@ pub mod settings;
 pub mod step;
 pub mod system;
 pub mod templates;
+mod variables;
 
 /// The Kubernetes API's port, on servers and load balancers alike.
 pub const API_PORT: u16 = 6443;
 
 /// Fills in a template file that reads like its output: a line with only a tag leaves no trace.
 pub fn template(source: &str, values: &serde_json::Value) -> Result<String, minijinja::Error> {
-    let mut templates = minijinja::Environment::new();
-    filters::add_to(&mut templates);
-    // Room for some hundred instructions for each node of a large fleet.
-    templates.set_fuel(Some(5_000_000));
-    templates.set_undefined_behavior(minijinja::UndefinedBehavior::Strict);
-    templates.set_syntax(
-        minijinja::syntax::SyntaxConfig::builder()
-            .trim_blocks(true)
-            .keep_trailing_newline(true)
-            .build()?,
-    );
+    let templates = parsed::environment()?;
     nesting::with_room_for(source, || {
         templates.render_str(source, minijinja::value::Serde(values))
     })

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
 use muster_proto::v1::{Facts, Instance, InterfaceAddress, OperatingSystem};
 use muster_proto::{Host, NodeName, PoolName};
 use serde_json::Value;
 
+use super::layout::Layout;
 use super::templates::{self, Rosters, Scope, Subject};
 use super::{addons, clashes, fabric, files, hooks, packages, proxy, system};
 use crate::model::{Inputs, Reason};
@@ -18,7 +20,16 @@ const FEW_SAMPLE_NODES: u32 = 100;
 const MAX_SAMPLE_NODES: u32 = 10_000;
 
 pub fn rehearse(spec: &Spec, inputs: &Inputs) -> Vec<Problem> {
-    let problems = rehearse_with(spec, inputs, &BTreeSet::new());
+    rehearse_until(spec, inputs, &|| false)
+}
+
+/// The same, except that it ends with a problem once nobody waits for it.
+pub(crate) fn rehearse_until(
+    spec: &Spec,
+    inputs: &Inputs,
+    is_abandoned: &dyn Fn() -> bool,
+) -> Vec<Problem> {
+    let problems = rehearse_with(spec, inputs, &BTreeSet::new(), is_abandoned);
     if problems.is_empty() {
         return problems;
     }
@@ -32,11 +43,16 @@ pub fn rehearse(spec: &Spec, inputs: &Inputs) -> Vec<Problem> {
     if large_pools.is_empty() {
         problems
     } else {
-        rehearse_with(spec, inputs, &large_pools)
+        rehearse_with(spec, inputs, &large_pools, is_abandoned)
     }
 }
 
-fn rehearse_with(spec: &Spec, inputs: &Inputs, whole_pools: &BTreeSet<PoolName>) -> Vec<Problem> {
+fn rehearse_with(
+    spec: &Spec,
+    inputs: &Inputs,
+    whole_pools: &BTreeSet<PoolName>,
+    is_abandoned: &dyn Fn() -> bool,
+) -> Vec<Problem> {
     let Ok(sample) = "sample".parse::<NodeName>() else {
         return Vec::new();
     };
@@ -53,15 +69,26 @@ fn rehearse_with(spec: &Spec, inputs: &Inputs, whole_pools: &BTreeSet<PoolName>)
     };
     let rosters: Rosters = spec.pools.iter().map(roster).collect();
     let facts = sample_facts();
-    let cluster = || Scope::of_cluster(spec, inputs, Ok(Host::Ip(SAMPLE_ADDRESS)), &rosters);
-    let faults = |pool: &PoolName, name: &NodeName| {
+    let cluster = Scope::of_cluster(spec, inputs, Ok(Host::Ip(SAMPLE_ADDRESS)), &rosters);
+    // Many nodes share a layout, whose paths need only one look.
+    let mut path_faults = BTreeMap::new();
+    let mut faults = |pool: &PoolName, name: &NodeName| {
+        if is_abandoned() {
+            return vec!["the check was given up".to_owned()];
+        }
         let node = Subject {
             name,
             pool,
             facts: &facts,
             address: Ok(SAMPLE_ADDRESS),
         };
-        node_faults(&cluster().for_node(node), pool, name)
+        let scope = cluster.clone().for_node(node);
+        let layout = Layout::of(&scope);
+        let mut faults = node_faults(&scope, pool, name);
+        faults.extend(clashes::with_muster(&scope, pool, &layout));
+        let of_paths = path_faults.entry(Arc::as_ptr(&layout));
+        faults.extend_from_slice(of_paths.or_insert_with(|| clashes::of_paths(&layout)));
+        faults
     };
     let mut problems = Vec::new();
     // A fault of the cluster's own layer is the same in every pool, and is reported once.
@@ -78,15 +105,18 @@ fn rehearse_with(spec: &Spec, inputs: &Inputs, whole_pools: &BTreeSet<PoolName>)
     }
     // A node's pool is not known offline, so its entry must work in at least one.
     for name in spec.nodes.keys() {
-        let fewest = spec
-            .pools
-            .keys()
-            .map(|pool| faults(pool, name))
-            .min_by_key(Vec::len);
+        let mut by_pool = Vec::new();
+        for pool in spec.pools.keys() {
+            by_pool.push(faults(pool, name));
+            if by_pool.last().is_some_and(Vec::is_empty) {
+                break;
+            }
+        }
+        let fewest = by_pool.into_iter().min_by_key(Vec::len);
         refuse(["nodes", name.as_str()], fewest.unwrap_or_default());
     }
     for (index, addon) in spec.addons.iter().enumerate() {
-        if let Err(reason) = addons::render(&cluster(), addon) {
+        if let Err(reason) = addons::render(&cluster, addon) {
             refuse(["addons", &index.to_string()], vec![fault(reason)]);
         }
     }
@@ -98,7 +128,7 @@ fn node_faults(scope: &Scope, pool: &PoolName, name: &NodeName) -> Vec<String> {
     let spec = scope.spec;
     let empty_journal = BTreeMap::new();
     let mut failures = vec![
-        files::steps(scope).err(),
+        Layout::of(scope).render(scope).err(),
         system::hosts(scope, &empty_journal).err(),
         packages::steps(scope, &empty_journal).err(),
     ];
@@ -120,9 +150,7 @@ fn node_faults(scope: &Scope, pool: &PoolName, name: &NodeName) -> Vec<String> {
     if let Some(wanted) = spec.pools.get(pool).and_then(Pool::fabric) {
         failures.push(fabric::topology(&wanted, scope.inputs).err());
     }
-    let mut faults: Vec<_> = failures.into_iter().flatten().map(fault).collect();
-    faults.extend(clashes::of(scope, pool));
-    faults
+    failures.into_iter().flatten().map(fault).collect()
 }
 
 /// Each `config` that applies to a node, if the distro fills them in. kubeadm's are no templates.
@@ -219,6 +247,9 @@ fn for_each_template(spec: &Spec, inputs: &Inputs, mut visit: impl FnMut(&[u8]))
     for addon in spec.addons.iter().filter(|addon| addon.template) {
         for manifest in addons::manifests(addon, inputs) {
             visit(manifest);
+        }
+        for source in addon.chart.iter().flat_map(|chart| &chart.values_files) {
+            visit(inputs.file(source).unwrap_or_default());
         }
         maps.extend(addon.chart.as_ref().map(|chart| &chart.values));
     }

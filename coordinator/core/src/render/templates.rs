@@ -1,13 +1,18 @@
 //! Users' templates: what they can refer to, and how their secrets stay marked.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 
-use muster_proto::v1::{Facts, Instance, OperatingSystem, Text};
+use muster_proto::v1::{Facts, Text};
 use muster_proto::{Host, NodeName, PoolName, Secret};
 use serde_json::{Value, json};
 
-use super::{derived, nesting, settings};
+use super::cache::{Generations, RenderCache};
+use super::parsed::{Names, Template};
+use super::variables::{OPTIONAL_FACTS, Variables};
+use super::{derived, settings};
 use crate::model::{Inputs, Reason, Revision};
 use crate::spec::{Layer, Settings, Spec};
 
@@ -25,6 +30,8 @@ pub struct Scope<'a> {
     pub rosters: &'a Rosters,
     /// Which of muster's own corrections the node has.
     pub revision: Revision,
+    /// It must be one that serves this spec and these rosters.
+    pub cache: RenderCache,
 }
 
 #[derive(Clone)]
@@ -33,87 +40,6 @@ pub struct Subject<'a> {
     pub pool: &'a PoolName,
     pub facts: &'a Facts,
     pub address: Result<IpAddr, Reason>,
-}
-
-/// Left undefined where the machine does not know them, so that `is defined` and `default` work.
-const OPTIONAL_FACTS: [&str; 12] = [
-    "fqdn",
-    "public_address",
-    "os",
-    "os_version",
-    "cloud",
-    "instance_id",
-    "region",
-    "zone",
-    "dmi_vendor",
-    "dmi_product",
-    "dmi_serial",
-    "dmi_uuid",
-];
-
-/// The `floating` address comes and goes, and is no fact of the machine.
-fn optional_facts(facts: &Facts, floating: Option<IpAddr>) -> [String; 12] {
-    let is_public = |address: &IpAddr| match address {
-        IpAddr::V4(v4) => !v4.is_private() && !matches!(v4.octets(), [100, 64..128, ..]),
-        IpAddr::V6(v6) => !v6.is_unique_local(),
-    };
-    let addresses = facts
-        .addresses
-        .iter()
-        .filter_map(|entry| entry.address.parse().ok());
-    let public = addresses
-        .filter(|address| is_public(address) && Some(*address) != floating)
-        .min_by_key(IpAddr::is_ipv6)
-        .map(|address| address.to_string());
-    let OperatingSystem {
-        id: os, version, ..
-    } = facts.os.clone().unwrap_or_default();
-    let Instance {
-        cloud,
-        id,
-        region,
-        zone,
-        dmi_vendor,
-        dmi_product,
-        dmi_serial,
-        dmi_uuid,
-    } = facts.instance.clone().unwrap_or_default();
-    [
-        facts.fqdn.clone(),
-        public.unwrap_or_default(),
-        os,
-        version,
-        cloud,
-        id,
-        region,
-        zone,
-        dmi_vendor,
-        dmi_product,
-        dmi_serial,
-        dmi_uuid,
-    ]
-}
-
-/// The dotted names that a template looks up; none if it does not parse.
-fn names_in(template: &str) -> BTreeSet<String> {
-    let parsed = nesting::with_room_for(template, || {
-        Ok(minijinja::Environment::new()
-            .template_from_str(template)?
-            .undeclared_variables(true))
-    });
-    parsed.unwrap_or_default().into_iter().collect()
-}
-
-/// Whether `wanted` is looked up, or something that holds it, such as `pools["a-b"]` does.
-fn uses(names: &BTreeSet<String>, wanted: &str) -> bool {
-    let within = |inner: &str, outer: &str| {
-        inner
-            .strip_prefix(outer)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-    };
-    names
-        .iter()
-        .any(|name| within(name, wanted) || within(wanted, name))
 }
 
 /// Every text among the values.
@@ -128,17 +54,29 @@ pub fn texts(value: &mut Value) -> Vec<&mut String> {
 
 /// Whether the template looks up a secret, even if its output no longer shows that secret.
 pub fn uses_secrets(template: &str) -> bool {
-    uses(&names_in(template), "secrets")
+    Names::of(template).uses("secrets")
 }
 
 pub fn pools_used<'a>(
     spec: &'a Spec,
     template: &str,
 ) -> impl Iterator<Item = &'a PoolName> + use<'a> {
-    let names = names_in(template);
-    spec.pools
-        .keys()
-        .filter(move |pool| uses(&names, &format!("pools.{pool}")))
+    Names::of(template).pools(spec).into_iter()
+}
+
+/// A template that has been filled in.
+pub(super) struct Filled {
+    pub text: Text,
+    /// The text may differ from node to node.
+    pub has_read_node: bool,
+}
+
+/// Where the results of a template are kept, and what is made of its text before that.
+pub(super) struct Keeping<'a, T> {
+    pub results: &'a Generations<T>,
+    /// Stands for all that `make` adds to the text.
+    pub purpose: &'a [u8],
+    pub make: &'a dyn Fn(Filled) -> T,
 }
 
 /// Says what went wrong and in which line. `with_decoys` is the result of filling in the template
@@ -173,6 +111,16 @@ impl<'a> Scope<'a> {
         endpoint: Result<Host, Reason>,
         rosters: &'a Rosters,
     ) -> Self {
+        Self::with_cache(spec, inputs, endpoint, rosters, RenderCache::default())
+    }
+
+    pub(crate) fn with_cache(
+        spec: &'a Spec,
+        inputs: &'a Inputs,
+        endpoint: Result<Host, Reason>,
+        rosters: &'a Rosters,
+        cache: RenderCache,
+    ) -> Self {
         Self {
             spec,
             inputs,
@@ -181,6 +129,7 @@ impl<'a> Scope<'a> {
             endpoint,
             rosters,
             revision: Revision::LATEST,
+            cache,
         }
     }
 
@@ -216,13 +165,25 @@ impl<'a> Scope<'a> {
     /// Waits for what the template needs, so that nothing is ever written from half the facts.
     /// `what` names the template in reasons.
     pub fn render(&self, what: &str, template: &str) -> Result<Text, Reason> {
-        let names = names_in(template);
-        let external = if names.contains("node.external_address") {
-            self.external_address()?
+        let template = self.parse(template);
+        self.fill_in_text(what, &template, self.external_address_for(&template)?)
+    }
+
+    pub(super) fn parse(&self, template: &str) -> Arc<Template> {
+        let parse = || Arc::new(Template::parse(self.spec, template));
+        self.cache.of_spec.templates.get_or_make(template, parse)
+    }
+
+    /// `None` for a template that does not use it.
+    pub(super) fn external_address_for(
+        &self,
+        template: &Template,
+    ) -> Result<Option<IpAddr>, Reason> {
+        if template.names.contains("node.external_address") {
+            self.external_address()
         } else {
-            None
-        };
-        self.fill_in(what, template, &names, external)
+            Ok(None)
+        }
     }
 
     /// Fills in each text among the values, and returns them as YAML.
@@ -278,7 +239,7 @@ impl<'a> Scope<'a> {
         let Some(template) = template else {
             return Ok(None);
         };
-        let written = self.fill_in(WHAT, template, &names_in(template), None)?;
+        let written = self.fill_in_text(WHAT, &self.parse(template), None)?;
         let address = Some(written.expose())
             .filter(|text| !text.trim().is_empty())
             .map(|text| text.trim().parse());
@@ -302,137 +263,164 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn fill_in(
+    fn fill_in_text(
         &self,
         what: &str,
-        template: &str,
-        names: &BTreeSet<String>,
-        external: Option<IpAddr>,
+        template: &Template,
+        external_address: Option<IpAddr>,
     ) -> Result<Text, Reason> {
-        if let Some(pool) =
-            pools_used(self.spec, template).find(|pool| !self.rosters.contains_key(pool))
-        {
+        let keeping = Keeping {
+            results: &self.cache.results.texts,
+            purpose: &[],
+            make: &|filled| filled.text,
+        };
+        let text = self.fill_in(what, template, external_address, keeping)?;
+        Ok(Text::clone(&text))
+    }
+
+    /// Runs the template only if no result is kept for what it reads.
+    pub(super) fn fill_in<T>(
+        &self,
+        what: &str,
+        template: &Template,
+        external_address: Option<IpAddr>,
+        keeping: Keeping<T>,
+    ) -> Result<Arc<T>, Reason> {
+        let variables = self.variables(what, template, external_address)?;
+        let shared_key = variables.digest_without_node(keeping.purpose);
+        let own_key = || variables.digest_with_node(shared_key);
+        let results = keeping.results;
+        let kept = results.get(shared_key).or_else(|| results.get(own_key()));
+        let outcome = kept.unwrap_or_else(|| {
+            let (text, has_read_node) = self.run(&variables);
+            let bytes = text.as_ref().map_or(0, prost::Message::encoded_len);
+            let make = |text| {
+                Arc::new((keeping.make)(Filled {
+                    text,
+                    has_read_node,
+                }))
+            };
+            let outcome = text.map(make).map_err(Arc::from);
+            let key = if has_read_node { own_key() } else { shared_key };
+            results.insert(key, outcome.clone(), bytes);
+            outcome
+        });
+        outcome.map_err(|fault| self.explain(what, &variables, &fault))
+    }
+
+    /// Fails if the template needs something that is not known yet.
+    fn variables<'b>(
+        &'b self,
+        what: &str,
+        template: &'b Template,
+        external_address: Option<IpAddr>,
+    ) -> Result<Variables<'b>, Reason> {
+        let mut pools = template.awaited_pools.iter();
+        if let Some(pool) = pools.find(|pool| !self.rosters.contains_key(pool)) {
             return Err(Reason::PoolIncomplete {
                 what: what.to_owned(),
                 pool: pool.clone(),
             });
         }
+        let names = &template.names;
         let address = match &self.node {
-            Some(node) if uses(names, "node.address") => Some(node.address.clone()?),
+            Some(node) if names.uses("node.address") => Some(node.address.clone()?),
             _ => None,
         };
         let wants_endpoint = self.spec.has_kubernetes()
-            && ["cluster.endpoint", "cluster.external_endpoint"]
-                .iter()
-                .any(|name| uses(names, name));
+            && (names.uses("cluster.endpoint") || names.uses("cluster.external_endpoint"));
         let endpoint = if wants_endpoint {
             Some(self.endpoint.clone()?)
         } else {
             self.spec.endpoint.named()
         };
-
-        let secrets: Vec<_> = self.inputs.secrets.values().map(|value| &value.0).collect();
-        let mut values = self.values(address, external, endpoint);
-        // A template that does not name the secrets could still print them with `debug()`.
-        let may_use_secrets = !secrets.is_empty() && template.contains("secrets");
-        let mut with_decoys = None;
-        if may_use_secrets {
-            let names = self.inputs.secrets.keys();
-            values["secrets"] = names.map(|name| (name.as_str(), derived::DECOY)).collect();
-            with_decoys = Some(super::template(template, &values));
-            values["secrets"] = json!(self.inputs.secrets);
-        }
-        let rendered = super::template(template, &values).map_err(|error| {
-            let is_unknown = |name: &&String| {
-                name.strip_prefix("node.").is_some_and(|fact| {
-                    OPTIONAL_FACTS.contains(&fact) && values["node"][fact].is_null()
-                })
-            };
-            if self.node.is_some()
-                && let Some(fact) = names.iter().find(is_unknown)
-            {
-                return Reason::NoFact {
-                    what: what.to_owned(),
-                    fact: fact.clone(),
-                };
-            }
-            let fault = describe_error(template, &error, with_decoys.as_ref());
-            Reason::Template {
-                what: what.to_owned(),
-                fault: Text::marking(&fault, &secrets).masked(),
-            }
-        })?;
-        // A secret that merely occurs in a text without secrets, such as "admin", is not one there.
-        let mut text = Text::marking(
-            &rendered,
-            if uses(names, "secrets") {
-                &secrets
-            } else {
-                &[]
-            },
-        );
-        if let Some(with_decoys) = with_decoys {
-            // If the decoys make the template fail, only its own words are known to be public.
-            text.derived = derived::stretches(&text, with_decoys.as_deref().unwrap_or(template));
-        }
-        Ok(text)
+        Ok(Variables {
+            scope: self,
+            template,
+            address,
+            external_address,
+            endpoint,
+            optional_facts: OnceLock::new(),
+        })
     }
 
-    fn values(
-        &self,
-        address: Option<IpAddr>,
-        external: Option<IpAddr>,
-        endpoint: Option<Host>,
-    ) -> Value {
-        let mut vars = json!({});
-        for layer in &self.layers {
-            settings::overlay(&mut vars, &json!(layer.vars));
-        }
-        let roster = |nodes: &Vec<(NodeName, IpAddr)>| {
-            nodes
-                .iter()
-                .map(|(name, address)| json!({"name": name, "address": address}))
-                .collect::<Vec<_>>()
+    fn secrets(&self) -> Vec<&Secret> {
+        self.inputs.secrets.values().map(|value| &value.0).collect()
+    }
+
+    /// Returns the text or the fault, and whether the template has looked at the node.
+    fn run(&self, variables: &Variables) -> (Result<Text, String>, bool) {
+        let template = variables.template;
+        let mut has_read_node = false;
+        let mut run_with = |secrets: Value| -> Result<_, &minijinja::Error> {
+            let root = variables.root(&secrets);
+            let run = template.run(minijinja::Value::from_dyn_object(root.clone()))?;
+            has_read_node |= root.has_read_node();
+            let bytes = run.text.as_ref().map_or(0, String::len) as u64;
+            let work = &self.cache.results.work;
+            work.fetch_add(run.fuel + bytes / 8, Ordering::Relaxed);
+            Ok(run.text)
         };
-        let kubernetes = &self.spec.kubernetes;
-        let mut cluster = json!({"name": self.spec.name, "pod_cidrs": kubernetes.pod_cidrs, "service_cidrs": kubernetes.service_cidrs});
-        cluster["node_address_regex"] = json!(self.spec.node_address_regex());
-        // An endpoint that is not known is left undefined, so that using it is an error.
-        if let Some(host) = self.spec.endpoint.external.as_ref().or(endpoint.as_ref()) {
-            cluster["external_endpoint"] = json!(host);
-        }
-        if let Some(host) = &endpoint {
-            cluster["endpoint"] = json!(host);
-        }
-        let mut values = json!({
-            "vars": vars,
-            "secrets": {},
-            "cluster": cluster,
-            "pools": self.rosters.iter().map(|(pool, nodes)| (pool, roster(nodes))).collect::<BTreeMap<_, _>>(),
-        });
-        if let Some(Subject {
-            name, pool, facts, ..
-        }) = &self.node
-        {
-            values["node"] = json!({
-                "name": name,
-                "pool": pool,
-                "roles": self.spec.pools.get(pool).map(|pool| &pool.roles),
-                "address": address,
-                "hostname": facts.hostname,
-                "architecture": facts.architecture,
-                "gpus": facts.gpus,
-            });
-            let optional = OPTIONAL_FACTS
-                .into_iter()
-                .zip(optional_facts(facts, self.spec.endpoint.floating));
-            for (name, value) in optional
-                .chain(external.map(|address| ("external_address", address.to_string())))
-                .filter(|(_, value)| !value.is_empty())
-            {
-                values["node"][name] = json!(value);
+        let runs = if template.names_secrets && !self.inputs.secrets.is_empty() {
+            let names = self.inputs.secrets.keys();
+            let decoys = names.map(|name| (name.as_str(), derived::DECOY)).collect();
+            run_with(decoys).and_then(|with_decoys| {
+                Ok((run_with(json!(self.inputs.secrets))?, Some(with_decoys)))
+            })
+        } else {
+            run_with(json!({})).map(|rendered| (rendered, None))
+        };
+        let describe = |error: &minijinja::Error, with_decoys| {
+            Err(describe_error(&template.source, error, with_decoys))
+        };
+        let text = match &runs {
+            Err(syntax_error) => describe(syntax_error, None),
+            Ok((Err(error), with_decoys)) => describe(error, with_decoys.as_ref()),
+            Ok((Ok(rendered), with_decoys)) => {
+                Ok(self.mark(template, rendered, with_decoys.as_ref()))
             }
+        };
+        (text, has_read_node)
+    }
+
+    fn mark(
+        &self,
+        template: &Template,
+        rendered: &str,
+        with_decoys: Option<&Result<String, minijinja::Error>>,
+    ) -> Text {
+        // A secret that merely occurs in a text without secrets, such as "admin", is not one there.
+        let mut text = if template.names.uses("secrets") {
+            Text::marking(rendered, &self.secrets())
+        } else {
+            Text::marking(rendered, &[])
+        };
+        if let Some(with_decoys) = with_decoys {
+            // If the decoys make the template fail, only its own words are known to be public.
+            let public = with_decoys.as_deref().unwrap_or(&template.source);
+            text.derived = derived::stretches(&text, public);
         }
-        values
+        text
+    }
+
+    /// The reason for a template's fault, which may be a fact that the machine does not know.
+    fn explain(&self, what: &str, variables: &Variables, fault: &str) -> Reason {
+        let is_unknown = |name: &&String| {
+            name.strip_prefix("node.").is_some_and(|fact| {
+                OPTIONAL_FACTS.contains(&fact) && variables.of_node(fact).is_none()
+            })
+        };
+        if self.node.is_some()
+            && let Some(fact) = variables.template.names.iter().find(is_unknown)
+        {
+            return Reason::NoFact {
+                what: what.to_owned(),
+                fact: fact.clone(),
+            };
+        }
+        Reason::Template {
+            what: what.to_owned(),
+            fault: Text::marking(fault, &self.secrets()).masked(),
+        }
     }
 }

@@ -28,7 +28,7 @@ pub struct Addon {
     /// A Helm chart. Its release has the add-on's name.
     #[serde(default, skip_serializing_if = "is_default")]
     pub chart: Option<Chart>,
-    /// Fills in the manifests, or the text among a chart's values.
+    /// Fills in the manifests, or a chart's files of values and the text among its `values`.
     #[serde(default)]
     pub template: bool,
     /// What must hold before the next add-on is applied.
@@ -55,6 +55,9 @@ pub struct Chart {
     pub namespace: Option<String>,
     /// The chart's values.
     pub values: Settings,
+    /// Files of values beside the spec. A later one wins over an earlier one, and `values` over all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub values_files: Vec<String>,
 }
 
 impl Chart {

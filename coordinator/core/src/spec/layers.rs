@@ -1,8 +1,10 @@
 //! The three places that can say what is done on a machine: the cluster, its pool, and its own entry.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use muster_proto::{NodeName, PoolName};
 
-use super::{Hook, HostSetup, Settings, Spec};
+use super::{Hook, HostSetup, NodeSetup, Pool, Settings, Spec};
 
 #[derive(Clone)]
 pub struct Layer<'a> {
@@ -11,6 +13,26 @@ pub struct Layer<'a> {
     pub vars: &'a Settings,
     pub host: &'a HostSetup,
     pub hooks: &'a [Hook],
+}
+
+impl<'a> Layer<'a> {
+    fn of_pool((name, pool): (&'a PoolName, &'a Pool)) -> Self {
+        Self {
+            path: vec!["pools", name.as_str()],
+            vars: &pool.vars,
+            host: &pool.host,
+            hooks: &pool.hooks,
+        }
+    }
+
+    fn of_node((name, node): (&'a NodeName, &'a NodeSetup)) -> Self {
+        Self {
+            path: vec!["nodes", name.as_str()],
+            vars: &node.vars,
+            host: &node.host,
+            hooks: &node.hooks,
+        }
+    }
 }
 
 impl Spec {
@@ -22,29 +44,40 @@ impl Spec {
             host: &self.host,
             hooks: &self.hooks,
         };
-        let pools = self.pools.iter().map(|(name, pool)| Layer {
-            path: vec!["pools", name.as_str()],
-            vars: &pool.vars,
-            host: &pool.host,
-            hooks: &pool.hooks,
-        });
-        let nodes = self.nodes.iter().map(|(name, node)| Layer {
-            path: vec!["nodes", name.as_str()],
-            vars: &node.vars,
-            host: &node.host,
-            hooks: &node.hooks,
-        });
+        let pools = self.pools.iter().map(Layer::of_pool);
+        let nodes = self.nodes.iter().map(Layer::of_node);
         std::iter::once(cluster).chain(pools).chain(nodes)
     }
 
     /// The layers that apply to one node, the most particular last.
     pub fn layers_of(&self, pool: &PoolName, node: &NodeName) -> Vec<Layer<'_>> {
-        let applies = |layer: &Layer| {
-            layer.path.is_empty()
-                || layer.path == ["pools", pool.as_str()]
-                || layer.path == ["nodes", node.as_str()]
-        };
-        self.layers().filter(applies).collect()
+        let mut layers = Vec::from_iter(self.layers().take(1));
+        layers.extend(self.pools.get_key_value(pool).map(Layer::of_pool));
+        layers.extend(self.nodes.get_key_value(node).map(Layer::of_node));
+        layers
+    }
+
+    /// The sources that muster only passes on, and never has to read.
+    pub(crate) fn verbatim_sources(&self) -> BTreeSet<&str> {
+        let mut passed_on: Vec<&String> = Vec::new();
+        for layer in self.layers() {
+            let placements = layer.host.files.values().filter(|it| !it.template);
+            passed_on.extend(placements.flat_map(|placement| &placement.source));
+        }
+        for addon in &self.addons {
+            passed_on.extend(addon.source.iter().filter(|_| !addon.template));
+            passed_on.extend(addon.chart.iter().flat_map(|chart| &chart.source));
+        }
+        // A source may be used in several places.
+        let mut other_uses: BTreeMap<&str, usize> = BTreeMap::new();
+        for (_, written) in self.sources() {
+            *other_uses.entry(written).or_default() += 1;
+        }
+        for written in passed_on {
+            other_uses.entry(written).and_modify(|uses| *uses -= 1);
+        }
+        other_uses.retain(|_, uses| *uses == 0);
+        other_uses.into_keys().collect()
     }
 
     /// Every `source`, as it is written, with the keys that lead to it.
@@ -72,6 +105,10 @@ impl Spec {
             let chart_source = addon.chart.as_ref().and_then(|chart| chart.source.as_ref());
             for source in addon.source.iter().chain(chart_source) {
                 sources.push((owned(&["addons", &index.to_string(), "source"]), source));
+            }
+            for source in addon.chart.iter().flat_map(|chart| &chart.values_files) {
+                let keys = ["addons", &index.to_string(), "chart", "values-files"];
+                sources.push((owned(&keys), source));
             }
         }
         for (name, pool) in &self.pools {

@@ -4,8 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use muster_core::Checked;
 use muster_core::model::{JoinSecrets, Time};
-use muster_core::planner::{Admission, Application, Planner};
+use muster_core::planner::{Admission, Application, Decision, Planner};
 use muster_core::spec::{Role, Spec};
 use muster_proto::token::Claims;
 use muster_proto::v1::check::Kind;
@@ -62,6 +63,9 @@ pub struct Machine {
     /// The files that its agent finds changed.
     #[serde(skip)]
     pub drifted: Vec<String>,
+    /// The capabilities that its agent lacks.
+    #[serde(skip)]
+    pub lacks: Vec<&'static str>,
 }
 
 impl Machine {
@@ -286,6 +290,7 @@ impl Fleet {
         );
         let capabilities = capability::SUPPORTED
             .iter()
+            .filter(|name| !machine.lacks.contains(name))
             .map(ToString::to_string)
             .collect();
         self.planner
@@ -336,18 +341,36 @@ impl Fleet {
     /// Long enough for a small cluster to form, or to be rolled through.
     pub fn settle(&mut self) {
         for _ in 0..200 {
-            self.now = self.now + STEP;
-            for name in Vec::from_iter(self.machines.keys().cloned()) {
-                let report = self.work(&name);
-                self.planner.report(&name, report, self.now);
-            }
-            let decision = self
-                .planner
-                .decide(self.now, &mut |bytes| self.rng.fill(bytes));
-            for (name, assignment) in decision.assignments {
-                self.machine(name.as_str()).assignment = assignment;
-            }
+            self.advance();
         }
+    }
+
+    /// Each machine reports once, and the planner decides once.
+    pub fn advance(&mut self) -> Decision {
+        self.now = self.now + STEP;
+        for name in Vec::from_iter(self.machines.keys().cloned()) {
+            let report = self.work(&name);
+            self.planner.report(&name, report, self.now);
+        }
+        let decision = self
+            .planner
+            .decide(self.now, &mut |bytes| self.rng.fill(bytes));
+        for (name, assignment) in decision.assignments.clone() {
+            self.machine(name.as_str()).assignment = assignment;
+        }
+        decision
+    }
+
+    pub fn apply_checked(&mut self, checked: Checked) {
+        self.spec = checked.spec.clone();
+        self.planner
+            .apply(checked.spec, checked.inputs, false, self.now)
+            .unwrap();
+    }
+
+    pub fn count(&self, phase: Phase) -> usize {
+        let nodes = self.planner.status(self.now).nodes;
+        nodes.iter().filter(|node| node.phase() == phase).count()
     }
 
     fn work(&mut self, name: &NodeName) -> Report {

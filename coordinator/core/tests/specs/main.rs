@@ -7,6 +7,7 @@ mod checks;
 mod endpoint;
 mod faultless;
 mod frozen;
+mod large;
 mod pasted;
 mod preparing;
 mod rancher;

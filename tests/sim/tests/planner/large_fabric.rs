@@ -128,7 +128,12 @@ impl Fleet {
         let decision = self
             .planner
             .decide(self.now, &mut |bytes| self.rng.fill(bytes));
-        for (name, assignment) in decision.assignments {
+        let mut assignments = decision.assignments;
+        while self.planner.has_deferred_nodes() {
+            let random = &mut |bytes: &mut [u8]| self.rng.fill(bytes);
+            assignments.extend(self.planner.decide(self.now, random).assignments);
+        }
+        for (name, assignment) in assignments {
             self.carry_out(self.addresses[&name], assignment);
         }
         for machine in self.machines.values() {

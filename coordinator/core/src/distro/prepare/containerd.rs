@@ -15,10 +15,11 @@ use super::containerd_config::{Config, Settings};
 use super::{Preparation, once_for, service};
 use crate::distro::{Place, kubeadm};
 use crate::model::{Probes, Reason};
+use crate::render::fingerprint;
+use crate::render::layout::Layout;
 use crate::render::probe::{self, Pace};
 use crate::render::step::{self, StepExt};
 use crate::render::templates::Scope;
-use crate::render::{files, fingerprint};
 
 const SERVICE: &str = "containerd";
 const CONFIG_FILE: &str = "/etc/containerd/config.toml";
@@ -48,7 +49,7 @@ pub(super) fn add_to(
     let restart = once_for(&inputs, service(SERVICE, Verb::TryRestart));
 
     // A config that the spec places is its author's, and is only checked.
-    let is_placed = files::paths(scope).contains(CONFIG_FILE);
+    let is_placed = Layout::of(scope).has(CONFIG_FILE);
     if !is_placed && !fingerprint::is_done(&restart, journal) {
         // A probe that was assigned earlier could still tell of the time before the packages.
         let is_installed = place.sandboxed

@@ -118,7 +118,7 @@ fn evidence_of_returning(
     name: &NodeName,
     now: Time,
 ) -> Result<Evidence, Reason> {
-    if cx.admissions.backed_up_keys.get(&application.key) == Some(pool) {
+    if cx.admissions.absent_keys.get(&application.key) == Some(pool) {
         return Ok(Evidence::EarlierPlace);
     }
     let nodes = cx.node_list.fresh(now);

@@ -97,7 +97,7 @@ pub(crate) struct Admissions {
     revoked: BTreeMap<Digest, RevokedKey>,
     /// A server that can be believed has said which keys were revoked before this store began.
     knows_revocations: bool,
-    backed_up_keys: Arc<BTreeMap<Digest, PoolName>>,
+    absent_keys: Arc<BTreeMap<Digest, PoolName>>,
     adoption: Adoption,
     /// When a node of a lost store last came back, or else when the planner started.
     last_return: Time,
@@ -109,7 +109,7 @@ impl Admissions {
             pending: BTreeMap::new(),
             revoked,
             knows_revocations: record.knows_revocations,
-            backed_up_keys: record.backed_up_keys.clone(),
+            absent_keys: record.absent_keys.clone(),
             adoption: record.adoption,
             last_return: now,
         }
@@ -117,7 +117,7 @@ impl Admissions {
 
     pub fn save(&self, record: &mut ClusterRecord) {
         record.knows_revocations = self.knows_revocations;
-        record.backed_up_keys = self.backed_up_keys.clone();
+        record.absent_keys = self.absent_keys.clone();
         record.adoption = self.adoption;
     }
 
@@ -209,10 +209,15 @@ impl Admissions {
         }
     }
 
-    /// A backup's keys are still needed only for the machines that have not returned.
+    /// The machine with this key gets past its pool's rules when it returns.
+    pub fn expect_return(&mut self, key: Digest, pool: PoolName) {
+        Arc::make_mut(&mut self.absent_keys).insert(key, pool);
+    }
+
+    /// These keys are still needed only for the machines that have not returned.
     pub fn end_adoption(&mut self, has_returned: impl Fn(Digest) -> bool) {
         self.adoption = Adoption::Over;
-        Arc::make_mut(&mut self.backed_up_keys).retain(|key, _| !has_returned(*key));
+        Arc::make_mut(&mut self.absent_keys).retain(|key, _| !has_returned(*key));
     }
 }
 

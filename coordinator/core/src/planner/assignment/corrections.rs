@@ -57,7 +57,7 @@ pub(crate) fn uncorrected_files(cx: &Context, node: EnrolledNode) -> Vec<String>
     if revision_of(cx, node) >= Revision::LATEST {
         return Vec::new();
     }
-    let present = draft::target_steps(cx, node);
+    let present = draft::of_target(cx, node).steps;
     let corrected = |step: Step| {
         let before = present.iter().find(|before| before.name == step.name)?;
         let Some(Action::File(file)) = &step.action else {
@@ -65,7 +65,8 @@ pub(crate) fn uncorrected_files(cx: &Context, node: EnrolledNode) -> Vec<String>
         };
         (*before != step).then(|| file.path.clone())
     };
-    draft::steps_at(cx, node, Revision::LATEST)
+    draft::at_revision(cx, node, Revision::LATEST)
+        .steps
         .into_iter()
         .filter_map(corrected)
         .collect()

@@ -17,6 +17,7 @@ use crate::planner::operations::requests;
 use crate::planner::{
     balancer, diagnosis, fabric_tests, floating, hardware, local_balancer, restoration,
 };
+use crate::render::file_set::FileSet;
 use crate::render::templates::Scope;
 use crate::render::{fabric, haproxy, keepalived, step};
 use crate::spec::Role;
@@ -24,8 +25,10 @@ use crate::spec::Role;
 /// An assignment in the making. A part that cannot be made yet is left out, which leaves what the
 /// node has as it is, and the first reason is kept.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(crate) struct Draft {
     pub steps: Vec<Step>,
+    /// The steps for `host.files`, if `steps` has the marker that stands for them.
+    pub files: Option<FileSet>,
     pub probes: Vec<Probe>,
     pub obstacle: Option<Reason>,
     pub remark: Option<Reason>,
@@ -62,15 +65,13 @@ impl Draft {
 }
 
 /// All that the node would get if nothing were held from it.
-pub(crate) fn target_steps(cx: &Context, node: EnrolledNode) -> Vec<Step> {
-    steps_at(cx, node, corrections::revision_of(cx, node))
+pub(crate) fn of_target(cx: &Context, node: EnrolledNode) -> Draft {
+    at_revision(cx, node, corrections::revision_of(cx, node))
 }
 
-pub(super) fn steps_at(cx: &Context, node: EnrolledNode, revision: Revision) -> Vec<Step> {
+pub(super) fn at_revision(cx: &Context, node: EnrolledNode, revision: Revision) -> Draft {
     let address = node.record.address.ok_or(Reason::NoAddress);
-    make(cx, node, address, revision)
-        .map(|draft| draft.steps)
-        .unwrap_or_default()
+    make(cx, node, address, revision).unwrap_or_default()
 }
 
 pub(super) fn make(
@@ -145,6 +146,9 @@ pub(super) fn make(
     if restoration::is_superseded(cx, node) {
         draft.steps.clear();
         draft.obstacle = Some(Reason::Superseded(node.name.clone()));
+    }
+    if draft.steps.iter().any(FileSet::is_marker) {
+        draft.files = host.files;
     }
     step::fingerprint(&mut draft.steps);
     Some(draft)

@@ -1,12 +1,14 @@
 //! Files that a plan has placed, and that were changed on the node afterwards.
 
 use muster_proto::text::{excerpt, printable};
-use muster_proto::v1::Step;
 use muster_proto::v1::step::Action;
+use muster_proto::v1::{FileStep, Step};
 
+use super::draft::Draft;
 use crate::model::Reason;
 use crate::planner::context::EnrolledNode;
-use crate::spec::{DistroName, Spec};
+use crate::render::file_set::FileSet;
+use crate::spec::{DistroName, Pool, Spec};
 
 /// The list is the node's own word, so it is bounded here too.
 const MOST_PATHS: usize = 50;
@@ -35,16 +37,24 @@ pub(crate) fn reason(node: EnrolledNode) -> Option<Reason> {
 }
 
 /// At each start, RKE2 writes the cluster's settings into every HelmChart in its manifests folder.
-pub(super) fn rewritten_by_distro(spec: &Spec, steps: &[Step]) -> Vec<String> {
-    if spec.kubernetes.distro != DistroName::Rke2 {
+pub(super) fn rewritten_by_distro(spec: &Spec, pool: &Pool, draft: &Draft) -> Vec<String> {
+    if spec.kubernetes.distro != DistroName::Rke2 || !pool.is_server() {
         return Vec::new();
     }
+    let is_manifest = |file: &FileStep| file.path.contains("/server/manifests/");
+    let placed = draft.files.iter().flat_map(FileSet::steps);
+    let placed = placed.filter(|step| step.file().is_some_and(is_manifest));
+    let placed = Vec::from_iter(placed.map(|step| step.whole()));
     let rewritten = |step: &Step| {
         let Some(Action::File(file)) = &step.action else {
             return None;
         };
-        if !file.path.contains("/server/manifests/") {
+        if !is_manifest(file) {
             return None;
+        }
+        // Nothing is known of the content of a pushed file.
+        if file.reference.is_some() {
+            return Some(file.path.clone());
         }
         let content = file.content.as_ref()?.expose();
         let mut words = content.split(|c: char| !c.is_ascii_alphanumeric());
@@ -52,5 +62,10 @@ pub(super) fn rewritten_by_distro(spec: &Spec, steps: &[Step]) -> Vec<String> {
             .any(|word| word == "HelmChart")
             .then(|| file.path.clone())
     };
-    steps.iter().filter_map(rewritten).collect()
+    draft
+        .steps
+        .iter()
+        .chain(&placed)
+        .filter_map(rewritten)
+        .collect()
 }

@@ -9,6 +9,8 @@ use crate::distro::{prepare, prerequisites, scratch};
 use crate::model::Reason;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::hardware;
+use crate::render::file_set::FileSet;
+use crate::render::layout::Layout;
 use crate::render::templates::Scope;
 use crate::render::{fabric, files, hooks, packages, system};
 use crate::spec::{Hook, Stage};
@@ -20,6 +22,8 @@ pub(super) type Part = Result<Vec<Step>, Reason>;
 pub(super) struct HostParts {
     pub before_kubernetes: Vec<Part>,
     pub after_kubernetes: Vec<Part>,
+    /// One step among the parts stands for these.
+    pub files: Option<FileSet>,
 }
 
 pub(super) fn parts(cx: &Context, node: EnrolledNode, report: &Report, scope: &Scope) -> HostParts {
@@ -27,7 +31,8 @@ pub(super) fn parts(cx: &Context, node: EnrolledNode, report: &Report, scope: &S
 
     let mut before_kubernetes = vec![Ok(system::first_boot(scope))];
     before_kubernetes.extend(hooks_at(Stage::PreFiles));
-    before_kubernetes.extend(files_and_packages(cx, node, report, scope));
+    let files = Layout::of(scope).render(scope);
+    before_kubernetes.extend(files_and_packages(cx, node, report, scope, &files));
     before_kubernetes.extend(hooks_at(Stage::PreInstall));
 
     let identity = scratch::after_join(target::place(cx, node), &report.journal);
@@ -42,6 +47,7 @@ pub(super) fn parts(cx: &Context, node: EnrolledNode, report: &Report, scope: &S
     HostParts {
         before_kubernetes,
         after_kubernetes,
+        files: files.ok(),
     }
 }
 
@@ -61,6 +67,7 @@ fn files_and_packages(
     node: EnrolledNode,
     report: &Report,
     scope: &Scope,
+    files: &Result<FileSet, Reason>,
 ) -> Vec<Part> {
     let wanted_fabric = node.pool.fabric();
     let mut kernel: Vec<_> = wanted_fabric.iter().flat_map(fabric::kernel).collect();
@@ -78,10 +85,9 @@ fn files_and_packages(
                 .chain(packages)
                 .chain(scratch);
             let scripts = all_hooks(scope).flat_map(|hook| hooks::scripts(hook, scope.inputs));
-            let mut wanted: BTreeSet<_> = files::paths(scope).into_iter().collect();
-            wanted.extend(scripts.map(|script| script.path()));
+            let mut wanted = BTreeSet::from_iter(scripts.map(|script| script.path()));
             wanted.extend(generated.filter_map(files::path_of));
-            files::removals(&report.journal, &wanted)
+            files::removals_beside(&report.journal, &wanted, Layout::of(scope).paths())
         }
         _ => Vec::new(),
     };
@@ -94,9 +100,10 @@ fn files_and_packages(
         system_settings.extend(prerequisites::steps(scope.spec, facts));
     }
     system_settings.extend(kernel);
+    let marker = files.as_ref().map(FileSet::marker);
     vec![
         Ok(removals),
-        files::steps(scope),
+        marker.map(Vec::from_iter).map_err(Reason::clone),
         system::hosts(scope, &report.journal),
         packages,
         prepare::kernel_tools(target::place(cx, node), scope),

@@ -8,6 +8,7 @@ mod holding;
 mod host;
 mod inspecting;
 mod probes;
+pub(super) mod sharing;
 pub(super) mod stamps;
 pub(crate) mod target;
 
@@ -43,7 +44,7 @@ pub(super) fn build(
         Some(cause) => vec![cause.to_owned()],
         None => names_with_impact(&draft.steps, Impact::Reboot),
     };
-    let rewritten = drift::rewritten_by_distro(cx.spec(), &draft.steps);
+    let rewritten = drift::rewritten_by_distro(cx.spec(), node.pool, &draft);
 
     let is_released = cx.jobs.of_node(node.name).is_none()
         && cx.operations.stage_of(node.name) == Some(&RolloutStage::Released)
@@ -76,6 +77,8 @@ pub(super) fn build(
         && node.has_joined();
 
     stamps::add_to(cx, &mut draft.steps);
+    let is_copied = |files| sharing::copy_into(&mut draft.steps, files, node);
+    let shares_files = draft.files.as_ref().map(is_copied) == Some(false);
     let coordinators: Vec<_> = cx
         .spec()
         .coordinators
@@ -97,6 +100,8 @@ pub(super) fn build(
         sent: Some(digest_of(&assignment)),
         obstacle: lacking.map(Reason::AgentTooOld).or(draft.obstacle),
         is_plan_withheld: assignment.plan.is_none(),
+        files: draft.files,
+        shares_files: shares_files && assignment.plan.is_some(),
         remark: draft.remark,
         is_partial: draft.is_partial,
         findings: draft.findings,

@@ -13,11 +13,12 @@ use crate::planner::view::known_endpoint;
 use crate::render::templates::{Scope, Subject};
 
 pub(crate) fn cluster_scope(cx: &Context) -> Scope<'_> {
-    Scope::of_cluster(
+    Scope::with_cache(
         cx.spec(),
         cx.config.inputs(),
         known_endpoint(cx).cloned(),
         cx.rosters.get(),
+        cx.rosters.cache().clone(),
     )
 }
 

@@ -95,7 +95,7 @@ fn check_able(cx: &Context, node: EnrolledNode) -> Result<(), Untested> {
     if node.agent_lacks(capability::KEEPS_OUTPUT) {
         return Err(Untested::OldAgent);
     }
-    let is_free = readiness::check(cx, node).is_ok()
+    let is_free = readiness::check_as_last_planned(cx, node).is_ok()
         && !cx.operations.has_step(node.name)
         && cx.hardware.health_of(node.name).running_check.is_none();
     if !is_free || usable_ports(node).is_empty() {
@@ -111,7 +111,7 @@ fn is_due(cx: &Context, node: EnrolledNode, now: Time) -> bool {
     if !standing::holds(cx, node) {
         return record.request.is_some();
     }
-    if readiness::check(cx, node).is_err() {
+    if readiness::check_as_last_planned(cx, node).is_err() {
         return false;
     }
     record.request.is_some() || record.failures == 0 || has_paused(record, now)

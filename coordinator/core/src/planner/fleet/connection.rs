@@ -1,5 +1,6 @@
 //! What is known of a node only while it is connected.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_proto::text::printable;
@@ -12,6 +13,7 @@ use crate::model::Reason;
 use crate::planner::local_balancer::Following;
 use crate::planner::observed::Observed;
 use crate::planner::observed::symptoms::CLOCK_PROBE;
+use crate::render::file_set::FileSet;
 
 const MAX_VERSION_CHARS: usize = 64;
 
@@ -44,6 +46,10 @@ pub(crate) struct Planned {
     pub obstacle: Option<Reason>,
     /// The assignment has no plan, since the node's agent is to be upgraded first.
     pub is_plan_withheld: bool,
+    /// The plan's steps for `host.files`.
+    pub files: Option<FileSet>,
+    /// The plan has only the marker that stands for those.
+    pub shares_files: bool,
     /// What has gone wrong on a node that is left running.
     pub remark: Option<Reason>,
     /// More steps follow once these have run.
@@ -86,38 +92,76 @@ impl Connection {
         }
     }
 
-    /// Whether a new report brings nothing that the assignment depends on, as most do. Of the
-    /// journal, it depends on which steps there are and on the fingerprints of the decisive ones.
-    pub(super) fn keeps_assignment(&self, new: &Report) -> bool {
-        let Some(last) = self.report.as_deref() else {
-            return false;
+    /// Keeps a report, whose journal has only the entries that may have changed.
+    pub(super) fn take_report(&mut self, mut new: Report, removed: &[String]) -> Change {
+        let Some(last) = self.report.take() else {
+            self.report = Some(Arc::new(new));
+            return Change::OfAssignment;
         };
-        let Report {
-            facts,
-            plan: _,
-            journal,
-            tasks,
-            probes,
-        } = new;
-        let is_unchanged = |step: &String| journal.get(step) == last.journal.get(step);
-        // The lists of etcd's members and of the Nodes, and the time, differ with every sample.
-        let is_steady = |(name, _): &(&String, _)| {
-            ![ETCD_PROBE, NODES_PROBE, CLOCK_PROBE].contains(&name.as_str())
+        let mut last = Arc::unwrap_or_clone(last);
+        let mut change = if !has_same_inputs(&last, &new) {
+            Change::OfAssignment
+        } else if last.plan != new.plan {
+            Change::OfProgress
+        } else {
+            Change::None
         };
-        *facts == last.facts
-            && *tasks == last.tasks
-            && journal.keys().eq(last.journal.keys())
-            && self.planned.decisive.iter().all(is_unchanged)
-            && probes
-                .iter()
-                .filter(is_steady)
-                .eq(last.probes.iter().filter(is_steady))
+        for step in removed {
+            if last.journal.remove(step).is_some() {
+                change = Change::OfAssignment;
+            }
+        }
+        for (step, fingerprint) in std::mem::take(&mut new.journal) {
+            change = change.max(self.planned.change_by(&last.journal, &step, &fingerprint));
+            last.journal.insert(step, fingerprint);
+        }
+        new.journal = last.journal;
+        self.report = Some(Arc::new(new));
+        change
     }
+}
 
-    /// Whether a new report shows the node at another point of its plan.
-    pub(super) fn has_progressed(&self, new: &Report) -> bool {
-        self.report
-            .as_ref()
-            .is_none_or(|last| last.plan != new.plan || last.journal != new.journal)
+/// What a new report brings, least first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Change {
+    None,
+    /// The node is at another point of its plan.
+    OfProgress,
+    /// Something that the assignment depends on has changed.
+    OfAssignment,
+}
+
+impl Planned {
+    /// Of the journal, an assignment depends on the fingerprints of the decisive steps, and on
+    /// which steps there are apart from the files that it asks for anyway.
+    fn change_by(
+        &self,
+        journal: &BTreeMap<String, String>,
+        step: &str,
+        fingerprint: &str,
+    ) -> Change {
+        let is_wanted_file = || self.files.as_ref().is_some_and(|it| it.has_file_step(step));
+        match journal.get(step) {
+            Some(known) if known == fingerprint => Change::None,
+            Some(_) if self.decisive.iter().any(|name| name == step) => Change::OfAssignment,
+            None if journal.is_empty() || !is_wanted_file() => Change::OfAssignment,
+            _ => Change::OfProgress,
+        }
     }
+}
+
+/// Whether all that an assignment depends on is the same in both, the journal aside.
+fn has_same_inputs(last: &Report, new: &Report) -> bool {
+    let Report {
+        facts,
+        plan: _,
+        journal: _,
+        tasks,
+        probes,
+    } = new;
+    // The lists of etcd's members and of the Nodes, and the time, differ with every sample.
+    let is_steady =
+        |(name, _): &(&String, _)| ![ETCD_PROBE, NODES_PROBE, CLOCK_PROBE].contains(&name.as_str());
+    let probes = probes.iter().filter(is_steady);
+    *facts == last.facts && *tasks == last.tasks && probes.eq(last.probes.iter().filter(is_steady))
 }

@@ -6,13 +6,14 @@
 mod connection;
 mod node;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use muster_proto::v1::{Hello, Report};
 use muster_proto::{Digest, NodeName, PoolName};
 
+use connection::Change;
 pub(crate) use connection::{Connection, Planned};
 pub(crate) use node::{Enrolment, Node, REBOOT_PATIENCE, running_tasks};
 
@@ -38,6 +39,10 @@ pub(crate) struct Fleet {
 
     /// The nodes whose assignment must be made again.
     stale: BTreeSet<NodeName>,
+    /// The stale nodes that an earlier decision had no time for.
+    deferred: HashSet<NodeName>,
+    /// The order that they came in. It may also have nodes that have been planned since.
+    deferred_order: VecDeque<NodeName>,
     /// The nodes that have only come further in their plan.
     progressed: BTreeSet<NodeName>,
     /// The nodes that wait for the cluster or the clock, and so can go on without news of their own.
@@ -182,20 +187,24 @@ impl Fleet {
         self.offline.insert(name.clone());
     }
 
-    /// Keeps a report with what it says, and notes what the node needs because of it.
-    pub fn set_report(&mut self, name: &NodeName, report: Report, observed: Observed) {
+    /// Keeps a report with what it says, and notes what the node needs because of it. The report's
+    /// journal is added to the last one's, and the `removed` steps leave that.
+    pub fn set_report(
+        &mut self,
+        name: &NodeName,
+        report: Report,
+        removed: &[String],
+        observed: Observed,
+    ) {
         let Some(connection) = self.connection_mut(name) else {
             return;
         };
-        let keeps_assignment = connection.keeps_assignment(&report);
-        let has_progressed = connection.has_progressed(&report);
-        connection.report = Some(Arc::new(report));
         connection.observed = observed;
-        if !keeps_assignment {
-            self.stale.insert(name.clone());
-        } else if has_progressed {
-            self.progressed.insert(name.clone());
-        }
+        match connection.take_report(report, removed) {
+            Change::OfAssignment => self.stale.insert(name.clone()),
+            Change::OfProgress => self.progressed.insert(name.clone()),
+            Change::None => false,
+        };
     }
 
     pub fn set_planned(&mut self, name: &NodeName, planned: Planned) {
@@ -240,6 +249,35 @@ impl Fleet {
 
     pub fn take_stale(&mut self) -> BTreeSet<NodeName> {
         std::mem::take(&mut self.stale)
+    }
+
+    pub fn defer(&mut self, name: NodeName) {
+        if self.deferred.insert(name.clone()) {
+            self.deferred_order.push_back(name);
+        }
+    }
+
+    pub fn end_deferral(&mut self, name: &NodeName) {
+        self.deferred.remove(name);
+    }
+
+    /// Whether what was last planned for the node may be out of date.
+    pub fn is_deferred(&self, name: &NodeName) -> bool {
+        self.deferred.contains(name)
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        !self.deferred.is_empty()
+    }
+
+    /// Takes the node that has waited longest.
+    pub fn next_deferred(&mut self) -> Option<NodeName> {
+        while let Some(name) = self.deferred_order.pop_front() {
+            if self.deferred.remove(&name) {
+                return Some(name);
+            }
+        }
+        None
     }
 
     pub fn take_progressed(&mut self) -> BTreeSet<NodeName> {
@@ -324,9 +362,9 @@ mod tests {
     fn what_a_node_has_reported_goes_with_its_connection() {
         let (mut fleet, name) = fleet_of_one_server();
         fleet.connect(&name, Hello::default());
-        fleet.set_report(&name, Report::default(), Observed::default());
+        fleet.set_report(&name, Report::default(), &[], Observed::default());
         assert_eq!(fleet.take_stale().len(), 1);
-        fleet.set_report(&name, Report::default(), Observed::default());
+        fleet.set_report(&name, Report::default(), &[], Observed::default());
         assert!(!fleet.has_stale_assignments());
 
         fleet.connect(&name, Hello::default());

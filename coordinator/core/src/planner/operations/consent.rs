@@ -64,7 +64,7 @@ impl Consented {
 }
 
 fn disruptive_steps(cx: &Context, node: EnrolledNode) -> Vec<(String, String)> {
-    let steps = draft::target_steps(cx, node).into_iter();
+    let steps = draft::of_target(cx, node).steps.into_iter();
     let disruptive = steps.filter(|step| step.impact() >= Impact::Restart);
     disruptive
         .map(|step| (step.name, step.fingerprint))

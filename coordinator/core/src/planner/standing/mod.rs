@@ -85,7 +85,7 @@ impl From<Reason> for Halt {
         let phase = match reason {
             Reason::Inspecting => Phase::Applying,
             Reason::NotAdopted(_) => Phase::Pending,
-            Reason::AgentTooOld(_) => Phase::Failed,
+            Reason::AgentTooOld(_) | Reason::PlanTooLarge { .. } => Phase::Failed,
             _ => Phase::Waiting,
         };
         Self { phase, reason }

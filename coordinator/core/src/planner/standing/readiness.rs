@@ -14,6 +14,15 @@ use crate::planner::fleet::Planned;
 const STEP_TRIES: u32 = 5;
 
 pub(crate) fn check(cx: &Context, node: EnrolledNode) -> Result<(), Halt> {
+    let awaits_plan = cx.fleet.is_deferred(node.name) && node.report().is_some();
+    if awaits_plan && own_task(cx, node).is_none() {
+        return check_plan(node.name, None);
+    }
+    check_as_last_planned(cx, node)
+}
+
+/// The same for work that need not wait while the node's next plan is being made.
+pub(crate) fn check_as_last_planned(cx: &Context, node: EnrolledNode) -> Result<(), Halt> {
     let planned = node
         .planned()
         .ok_or_else(|| Reason::Offline(node.name.clone()))?;

@@ -2,6 +2,7 @@
 
 use muster_proto::v1::{ChangeGroup, Impact, StepChange};
 
+use super::files::FileChanges;
 use crate::distro::api;
 use crate::planner::assignment::{draft, drift};
 use crate::planner::context::{Context, EnrolledNode};
@@ -21,17 +22,22 @@ pub(super) fn described(step: &str, verb: &str, impact: Impact) -> StepChange {
 }
 
 /// `node` is as it stands `after` the spec is applied.
-pub(super) fn of_node(before: &Context, after: &Context, node: EnrolledNode) -> ChangeGroup {
+pub(super) fn of_node(
+    before: &Context,
+    after: &Context,
+    node: EnrolledNode,
+    files: &mut FileChanges,
+) -> ChangeGroup {
     let old_node = before.node(node.name);
-    let old_steps = old_node
-        .map(|old| draft::target_steps(before, old))
+    let old_plan = old_node
+        .map(|old| draft::of_target(before, old))
         .unwrap_or_default();
-    let new_steps = draft::target_steps(after, node);
+    let new_plan = draft::of_target(after, node);
     let particulars = [
         (node.address_text(), "<address>"),
         (node.name.to_string(), "<name>"),
     ];
-    let mut changes = diff::between(&old_steps, &new_steps, &particulars);
+    let mut changes = files.between(&old_plan, &new_plan, &particulars);
 
     let held = node
         .planned()
@@ -44,7 +50,11 @@ pub(super) fn of_node(before: &Context, after: &Context, node: EnrolledNode) -> 
             change.set_impact(Impact::None);
         }
     }
-    for step in new_steps.iter().filter(|step| held.contains(&step.name)) {
+    for step in new_plan
+        .steps
+        .iter()
+        .filter(|step| held.contains(&step.name))
+    {
         if changes.iter().all(|change| change.step != step.name) {
             changes.push(described(&step.name, STILL_DUE, step.impact()));
         }

@@ -1,8 +1,12 @@
 //! What a spec would do: a copy of the planner is given it, and each node's plans are compared.
 
 mod changes;
+mod files;
 mod notes;
 
+use std::collections::HashMap;
+
+use muster_proto::changes::ItemId;
 use muster_proto::v1::{ChangeGroup, Impact, PlanResponse};
 use muster_proto::{NodeName, PoolName};
 
@@ -25,7 +29,18 @@ enum Breadth {
 
 impl Planner {
     pub fn preview(&self, spec: Spec, inputs: Inputs, now: Time) -> Result<PlanResponse, Declined> {
-        self.compare(spec, inputs, now, Breadth::All)
+        self.preview_until(spec, inputs, now, &|| false)
+    }
+
+    /// The same, except that it gives up once nobody waits for it.
+    pub fn preview_until(
+        &self,
+        spec: Spec,
+        inputs: Inputs,
+        now: Time,
+        is_abandoned: &dyn Fn() -> bool,
+    ) -> Result<PlanResponse, Declined> {
+        self.compare(spec, inputs, now, Breadth::All, is_abandoned)
     }
 
     /// The same if the spec needs consent, and otherwise without groups or notes. It then renders
@@ -36,9 +51,26 @@ impl Planner {
         inputs: Inputs,
         now: Time,
     ) -> Result<PlanResponse, Declined> {
-        let brief = self.compare(spec.clone(), inputs.clone(), now, Breadth::AtRisk)?;
+        self.preview_if_disruptive_until(spec, inputs, now, &|| false)
+    }
+
+    /// The same, except that it gives up once nobody waits for it.
+    pub fn preview_if_disruptive_until(
+        &self,
+        spec: Spec,
+        inputs: Inputs,
+        now: Time,
+        is_abandoned: &dyn Fn() -> bool,
+    ) -> Result<PlanResponse, Declined> {
+        let brief = self.compare(
+            spec.clone(),
+            inputs.clone(),
+            now,
+            Breadth::AtRisk,
+            is_abandoned,
+        )?;
         if !brief.risks.is_empty() || brief.groups.iter().any(|group| group.disruptive) {
-            return self.preview(spec, inputs, now);
+            return self.preview_until(spec, inputs, now, is_abandoned);
         }
         Ok(PlanResponse {
             groups: Vec::new(),
@@ -52,6 +84,7 @@ impl Planner {
         inputs: Inputs,
         now: Time,
         breadth: Breadth,
+        is_abandoned: &dyn Fn() -> bool,
     ) -> Result<PlanResponse, Declined> {
         let before = self.context();
         let risks = risks::of(before, &spec);
@@ -60,10 +93,13 @@ impl Planner {
         let is_compared = |name: &NodeName| {
             breadth == Breadth::All || before.node(name).is_some_and(|it| is_running(before, it))
         };
-        copy.update_assignments_of(is_compared, now);
+        copy.update_assignments_of(|name| is_compared(name) && !is_abandoned(), now);
         let after = copy.context();
 
-        let mut groups = group_alike(before, after, breadth);
+        let mut groups = group_alike(before, after, breadth, is_abandoned);
+        if is_abandoned() {
+            return Err(Declined::abandoned());
+        }
         groups.extend(awaiting_endpoint(before, after));
         let mut notes = Vec::new();
         if breadth == Breadth::All {
@@ -89,7 +125,12 @@ impl Planner {
 }
 
 /// One group for the nodes of a pool that get the same changes, in the order of the rollout.
-fn group_alike(before: &Context, after: &Context, breadth: Breadth) -> Vec<ChangeGroup> {
+fn group_alike(
+    before: &Context,
+    after: &Context,
+    breadth: Breadth,
+    is_abandoned: &dyn Fn() -> bool,
+) -> Vec<ChangeGroup> {
     let relabelled = relabelled_pools(before, after);
     let is_at_risk = |node: &EnrolledNode| {
         node.has_changes()
@@ -103,17 +144,21 @@ fn group_alike(before: &Context, after: &Context, breadth: Breadth) -> Vec<Chang
     nodes.sort_by_key(|node| rollout::rank(node.pool));
 
     let mut groups: Vec<ChangeGroup> = Vec::new();
-    for node in nodes {
-        let own = changes::of_node(before, after, node);
-        let is_alike = |other: &&mut ChangeGroup| {
-            other.pool == own.pool && other.changes == own.changes && other.effect == own.effect
-        };
-        match groups.iter_mut().find(is_alike) {
+    let mut positions = HashMap::new();
+    let mut file_changes = files::FileChanges::default();
+    for node in nodes.into_iter().take_while(|_| !is_abandoned()) {
+        let own = changes::of_node(before, after, node, &mut file_changes);
+        if own.changes.is_empty() {
+            continue;
+        }
+        let changes = Vec::from_iter(own.changes.iter().map(ItemId::of));
+        let likeness = (own.pool.clone(), own.effect.clone(), changes);
+        let position = *positions.entry(likeness).or_insert(groups.len());
+        match groups.get_mut(position) {
             Some(alike) => {
                 alike.nodes.extend(own.nodes);
                 alike.disruptive |= own.disruptive;
             }
-            None if own.changes.is_empty() => {}
             None => groups.push(own),
         }
     }

@@ -130,7 +130,7 @@ fn servers_that_need_approval_come_back_with_a_backup_or_after_one_is_approved()
         }
         sim.run_until_ready();
         sim.run_for(40);
-        assert!(sim.store.cluster.backed_up_keys.is_empty());
+        assert!(sim.store.cluster.absent_keys.is_empty());
     }
 }
 

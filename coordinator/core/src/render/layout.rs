@@ -1,0 +1,236 @@
+//! Which of `host.files` go where on a node. It is worked out once for all nodes that have the same layers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use muster_proto::Digest;
+use muster_proto::digest::Hasher;
+use muster_proto::encoding::without_byte_order_mark;
+use muster_proto::v1::step::Action;
+use muster_proto::v1::{FileStep, FolderStep, Step};
+use prost::Message;
+
+use super::file_set::{self, FileSet, SharedStep, Totals};
+use super::files::{self, Body};
+use super::parsed::Template;
+use super::step;
+use super::templates::{Filled, Keeping, Scope};
+use crate::model::{Content, Reason};
+use crate::spec::{Layer, Placement};
+
+/// One file.
+#[derive(Clone)]
+pub(super) enum Entry {
+    Fixed(Arc<SharedStep>),
+    Template(Arc<FileTemplate>),
+}
+
+pub(super) struct FileTemplate {
+    /// All but the content.
+    file: FileStep,
+    /// The digest of `file`.
+    digest: Digest,
+    template: Arc<Template>,
+}
+
+fn placing(file: FileStep) -> Step {
+    step::named(files::step_name(&file.path), Action::File(file))
+}
+
+impl Entry {
+    fn new(scope: &Scope, path: String, body: Body, placement: &Placement) -> Self {
+        let text = str::from_utf8(body.bytes)
+            .ok()
+            .filter(|_| placement.template);
+        let template = text.map(|text| scope.parse(without_byte_order_mark(text)));
+        let is_secret = template.as_ref().is_some_and(|it| it.names.uses("secrets"));
+        let usual = if body.executable { 0o755 } else { 0o644 };
+        let usual = if is_secret { usual & 0o700 } else { usual };
+        let mut file = FileStep {
+            path,
+            mode: placement.mode.map_or(usual, |mode| mode.0),
+            owner: placement.owner.clone().unwrap_or_default(),
+            ..FileStep::default()
+        };
+        if let Some(template) = template {
+            return Self::Template(Arc::new(FileTemplate {
+                digest: Digest::of(file.encode_to_vec()),
+                file,
+                template,
+            }));
+        }
+        match body.pushed {
+            Some(pushed) => file.reference = Some(file_set::reference_to(pushed)),
+            None => file_set::set_content(&mut file, body.bytes),
+        }
+        Self::Fixed(Arc::new(SharedStep::new(placing(file), false)))
+    }
+
+    fn path(&self) -> &str {
+        match self {
+            Self::Fixed(step) => step.file().map_or("", |file| &file.path),
+            Self::Template(template) => &template.file.path,
+        }
+    }
+}
+
+impl FileTemplate {
+    fn render(&self, scope: &Scope) -> Result<Arc<SharedStep>, Reason> {
+        let make = |filled: Filled| {
+            let file = FileStep {
+                content: Some(filled.text),
+                ..self.file.clone()
+            };
+            SharedStep::new(placing(file), filled.has_read_node)
+        };
+        let keeping = Keeping {
+            results: &scope.cache.results.files,
+            purpose: self.digest.as_bytes(),
+            make: &make,
+        };
+        let external_address = scope.external_address_for(&self.template)?;
+        scope.fill_in(&self.file.path, &self.template, external_address, keeping)
+    }
+}
+
+pub(crate) struct Layout {
+    pub(super) folders: Vec<Arc<SharedStep>>,
+    /// In the order of their paths.
+    pub(super) files: Vec<Entry>,
+    templates: Vec<Arc<FileTemplate>>,
+    /// These three are of the steps that are no templates.
+    pub(super) by_content: HashMap<Digest, Arc<SharedStep>>,
+    pub(super) digest: Digest,
+    pub(super) totals: Totals,
+    /// Why an entry of `host.files` is left out.
+    fault: Option<Reason>,
+}
+
+/// The files of one entry of `host.files`.
+fn entries_of(
+    scope: &Scope,
+    layer: &Layer,
+    path: &str,
+    placement: &Placement,
+) -> Result<Arc<Vec<Entry>>, &'static str> {
+    let keys = format!("{} {path}", layer.path.join(" "));
+    scope.cache.of_spec.entries.get_or_make(&keys, || {
+        let files = files::resolve(placement, scope.inputs)?.files(path);
+        let entry = |(path, body)| Entry::new(scope, path, body, placement);
+        Ok(Arc::new(files.into_iter().map(entry).collect()))
+    })
+}
+
+/// `files` has the other entries' files too, which may lie in this folder.
+fn folder_step(path: &str, placement: &Placement, files: &BTreeMap<String, Entry>) -> Step {
+    let prefix = format!("{path}/");
+    let from_here = files.range(prefix.clone()..);
+    let inside = from_here.map_while(|(file, _)| file.strip_prefix(&prefix));
+    let folder = FolderStep {
+        path: path.to_owned(),
+        owner: placement.owner.clone().unwrap_or_default(),
+        files: inside.map(str::to_owned).collect(),
+        exclusive: placement.replace,
+    };
+    step::named(format!("folder:{path}"), Action::Folder(folder))
+}
+
+impl Layout {
+    pub fn of(scope: &Scope) -> Arc<Self> {
+        let with_files = scope.layers.iter().filter(|it| !it.host.files.is_empty());
+        let names = Vec::from_iter(with_files.map(|layer| layer.path.join(" ") + ","));
+        let make = || Arc::new(Self::new(scope));
+        scope
+            .cache
+            .of_spec
+            .layouts
+            .get_or_make(&names.concat(), make)
+    }
+
+    fn new(scope: &Scope) -> Self {
+        // A more particular layer's entry replaces a wider one's.
+        let mut placements = BTreeMap::new();
+        for layer in &scope.layers {
+            for (path, placement) in &layer.host.files {
+                placements.insert(path, (layer, placement));
+            }
+        }
+        let mut fault = None;
+        let mut files = BTreeMap::new();
+        let mut folders = Vec::new();
+        for (path, (layer, placement)) in placements {
+            match entries_of(scope, layer, path, placement) {
+                Ok(entries) => {
+                    files.extend(entries.iter().map(|it| (it.path().to_owned(), it.clone())));
+                }
+                Err(why) => {
+                    fault.get_or_insert(Reason::Template {
+                        what: path.clone(),
+                        fault: why.to_owned(),
+                    });
+                }
+            }
+            let source = placement.source.first();
+            let content = source.and_then(|source| scope.inputs.sources.get(source));
+            if matches!(content, Some(Content::Folder(_))) {
+                folders.push((path, placement));
+            }
+        }
+        let folder = |(path, placement): (&String, _)| {
+            Arc::new(SharedStep::new(folder_step(path, placement, &files), false))
+        };
+        let folders = folders.into_iter().map(folder).collect();
+        Self::summing_up(folders, files.into_values().collect(), fault)
+    }
+
+    fn summing_up(folders: Vec<Arc<SharedStep>>, files: Vec<Entry>, fault: Option<Reason>) -> Self {
+        let mut fixed = Vec::from_iter(&folders);
+        let mut templates = Vec::new();
+        for entry in &files {
+            match entry {
+                Entry::Fixed(step) => fixed.push(step),
+                Entry::Template(template) => templates.push(template.clone()),
+            }
+        }
+        let mut by_content = HashMap::new();
+        let mut hasher = Hasher::default();
+        let mut totals = Totals::default();
+        for step in fixed {
+            by_content.extend(step.referenced().map(|digest| (digest, step.clone())));
+            hasher.update(step.id().as_bytes());
+            totals.add(step);
+        }
+        Self {
+            folders,
+            files,
+            templates,
+            by_content,
+            digest: hasher.finish(),
+            totals,
+            fault,
+        }
+    }
+
+    /// The path of each file in order, whether or not it can be rendered yet.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.files.iter().map(Entry::path)
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        let found = self.files.binary_search_by(|it| it.path().cmp(path));
+        found.is_ok()
+    }
+
+    /// `scope` must have the layers that this was made from.
+    pub fn render(self: Arc<Self>, scope: &Scope) -> Result<FileSet, Reason> {
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
+        }
+        let rendered = self.templates.iter().map(|it| it.render(scope));
+        let rendered = rendered.collect::<Result<_, _>>()?;
+        Ok(FileSet {
+            layout: self,
+            rendered,
+        })
+    }
+}

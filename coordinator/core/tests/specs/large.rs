@@ -1,0 +1,189 @@
+//! Large fleets and large sources.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use muster_core::model::{Content, Inputs, SourceFile};
+use muster_core::spec::{SecretSource, Spec};
+use muster_core::{Checked, Reader};
+use muster_proto::v1::step::Action;
+use muster_proto::v1::{Phase, Step};
+use muster_proto::{Digest, Secret, capability};
+
+use crate::faultless::{Fleet, Machine};
+
+const BARE: &str = "version: 1\nname: test\nkubernetes: {distro: none}\npools: {all: {}}\n";
+
+/// Reads sources from memory, and packs them as the command line does.
+struct Sources(BTreeMap<&'static str, Content>);
+
+impl Reader for Sources {
+    fn source(&mut self, written: &str) -> Result<Content, String> {
+        Ok(self.0[written].clone())
+    }
+
+    fn secret(&mut self, _: &str, _: &SecretSource) -> Result<Secret, String> {
+        Err("these specs have none".to_owned())
+    }
+
+    fn pack(&mut self, spec: &Spec, inputs: &mut Inputs) {
+        inputs.split_off_packs(spec);
+    }
+}
+
+fn file(text: &str) -> SourceFile {
+    SourceFile {
+        bytes: text.into(),
+        executable: false,
+        pushed: None,
+    }
+}
+
+fn checked<const N: usize>(spec: &str, sources: [(&'static str, Content); N]) -> Checked {
+    muster_core::check_with("spec", spec, &[], &mut Sources(sources.into()))
+        .unwrap_or_else(|problems| panic!("{problems}"))
+}
+
+fn bare_fleet(size: usize) -> Fleet {
+    let mut fleet = Fleet::new(BARE);
+    for number in 0..size {
+        let address = format!("10.0.{}.{}", number / 200, number % 200 + 1);
+        fleet.boot(&format!("n{number}"), Machine::debian("all", &address));
+    }
+    for _ in 0..10 {
+        fleet.advance();
+    }
+    assert_eq!(fleet.count(Phase::Configured), size);
+    fleet
+}
+
+fn released_machine() -> Machine {
+    Machine {
+        lacks: vec![capability::CHANGES, capability::REFERENCE],
+        ..Machine::debian("all", "10.1.0.1")
+    }
+}
+
+#[test]
+fn one_decision_plans_a_part_of_a_large_fleet_and_the_rest_does_not_pass_for_done() {
+    let mut fleet = bare_fleet(600);
+    fleet.apply(&format!(
+        "{BARE}host: {{files: {{/etc/a: {{content: a}}}}}}"
+    ));
+    assert_eq!(fleet.advance().assignments.len(), 250);
+    assert!(fleet.planner.has_deferred_nodes());
+    assert_eq!(fleet.count(Phase::Configured), 0);
+    for _ in 0..10 {
+        fleet.advance();
+    }
+    assert!(!fleet.planner.has_deferred_nodes());
+    assert_eq!(fleet.count(Phase::Configured), 600);
+    assert!(fleet.machines.values().all(|it| it.files["/etc/a"] == "a"));
+}
+
+#[test]
+fn a_costly_template_ends_a_decision_early() {
+    let mut fleet = bare_fleet(8);
+    let template =
+        "{% for a in range(500) %}{% for b in range(500) %}{% endfor %}{% endfor %}{{ node.name }}";
+    fleet.apply(&format!(
+        "{BARE}host: {{files: {{/etc/a: {{template: true, content: '{template}'}}}}}}"
+    ));
+    assert!((1..8).contains(&fleet.advance().assignments.len()));
+}
+
+#[test]
+fn nodes_share_one_copy_of_a_file_and_a_released_agent_gets_it_in_its_plan() {
+    let mut fleet = bare_fleet(2);
+    fleet.boot("old", released_machine());
+    let (stored, pushed) = ("a".repeat(100_000), "b".repeat(3 << 20));
+    let spec = format!("{BARE}host: {{files: {{/a: {{source: a}}, /b: {{source: b}}}}}}");
+    let sources = [
+        ("a", Content::File(file(&stored))),
+        ("b", Content::File(file(&pushed))),
+    ];
+    fleet.apply_checked(checked(&spec, sources));
+    let decision = fleet.advance();
+
+    let [first, second] = Vec::from_iter(decision.files.values())[..] else {
+        panic!("each new agent has shared files, and the released one none")
+    };
+    assert!(
+        first
+            .steps()
+            .zip(second.steps())
+            .all(|(a, b)| Arc::ptr_eq(a, b))
+    );
+    fleet.advance();
+    let old = fleet.machine("old");
+    assert!(old.files["/a"] == stored);
+    assert_eq!(
+        fetched(&old.assignment.plan.as_ref().unwrap().steps),
+        [Digest::of(pushed)]
+    );
+}
+
+fn fetched(steps: &[Step]) -> Vec<Digest> {
+    let digests = steps.iter().filter_map(|step| match &step.action {
+        Some(Action::Fetch(fetch)) if fetch.url.is_empty() => fetch.sha256.parse().ok(),
+        _ => None,
+    });
+    digests.collect()
+}
+
+#[test]
+fn a_plan_that_its_agent_cannot_receive_is_not_sent_and_says_so() {
+    let mut fleet = bare_fleet(1);
+    fleet.boot("old", released_machine());
+    let entries = Vec::from_iter((0..9).map(|number| format!("/{number}: {{source: a}}")));
+    let spec = format!("{BARE}host: {{files: {{{}}}}}", entries.join(", "));
+    fleet.apply_checked(checked(
+        &spec,
+        [("a", Content::File(file(&"a".repeat(2_000_000))))],
+    ));
+    assert_eq!(
+        Vec::from_iter(fleet.advance().assignments.keys().map(|it| it.as_str())),
+        ["n0"]
+    );
+    fleet.expect("old", Phase::Failed, "its plan is too large, with 18 MiB");
+}
+
+#[test]
+fn large_add_ons_are_fetched_and_files_of_values_go_before_the_specs_own() {
+    let cluster = "version: 1\nname: test\nkubernetes: {distro: kubeadm, version: v1.34.3}\n\
+                   pools: {all: {roles: [control-plane, etcd]}}\n";
+    let mut fleet = Fleet::new(cluster);
+    fleet.boot("head", Machine::debian("all", "10.0.0.1"));
+    let (crds, template) = ("# a\n".repeat(1 << 20), "# b\n".repeat(1 << 20));
+    let chart = [
+        ("Chart.yaml".into(), file("name: c")),
+        ("templates/a.yaml".into(), file(&template)),
+    ];
+    let addons = "addons: [{name: crds, source: crds.yaml}, \
+                  {name: c, template: true, chart: {source: chart, values: {b: 2}, values-files: [values.yaml]}}]";
+    let sources = [
+        ("crds.yaml", Content::File(file(&crds))),
+        ("chart", Content::Folder(chart.into())),
+        ("values.yaml", Content::File(file("a: {{ cluster.name }}"))),
+    ];
+    fleet.apply_checked(checked(&format!("{cluster}{addons}"), sources));
+    fleet.settle();
+
+    let acted = &fleet.machine("head").acted;
+    assert_eq!(fetched(acted), [Digest::of(crds), Digest::of(template)]);
+    let content_of = |path: &str| {
+        acted.iter().find_map(|step| match &step.action {
+            Some(Action::File(file)) if file.path == path => Some(file.content.as_ref()?.expose()),
+            _ => None,
+        })
+    };
+    let helm = acted.iter().find(|step| step.name == "command:helm");
+    let Some(Action::Command(helm)) = &helm.unwrap().action else {
+        panic!()
+    };
+    let values = helm
+        .argv
+        .iter()
+        .filter_map(|word| content_of(word.strip_prefix("--values=")?));
+    assert_eq!(Vec::from_iter(values), ["a: test", "b: 2\n"]);
+}
