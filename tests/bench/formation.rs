@@ -21,7 +21,7 @@ const fn machine(name: &'static str, pool: &'static str, address: &'static str) 
     }
 }
 
-const MACHINES: [Machine; 6] = [
+pub const MACHINES: [Machine; 6] = [
     machine("lb", "lb", COORDINATOR),
     machine("head-0", "heads", "10.77.0.20"),
     machine("head-1", "heads", "10.77.0.21"),
@@ -36,7 +36,7 @@ fn on_all(lab: &Lab, script: &str) {
     on_each(lab, &MACHINES, script);
 }
 
-fn on_each(lab: &Lab, machines: &[Machine], script: &str) {
+pub fn on_each(lab: &Lab, machines: &[Machine], script: &str) {
     std::thread::scope(|scope| {
         for &machine in machines {
             scope.spawn(move || until(LIMIT, || lab.on(machine, script).result()));

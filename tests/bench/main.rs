@@ -14,12 +14,13 @@ mod simulated;
 mod snapshot;
 mod start;
 mod transfer;
+mod upgrade;
 mod usage;
 mod workers;
 
 use std::path::PathBuf;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("start", start::measure),
     ("hardware", hardware::measure),
     ("transfer", transfer::measure),
@@ -29,6 +30,7 @@ const PARTS: [(&str, fn()); 9] = [
     ("workers", workers::measure),
     ("join", joining::measure),
     ("cluster", formation::measure),
+    ("upgrade", upgrade::measure),
 ];
 
 fn main() {

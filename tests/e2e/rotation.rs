@@ -58,7 +58,7 @@ fn old_and_new_work_until_the_last_stage_and_then_everything_old_is_refused() {
 
     let begun = site.muster(&["rotate", "ca", "--until", "trust-both"]);
     let copy = begun.stderr.split("kept as ").nth(1).unwrap();
-    let copy = copy.lines().next().unwrap().trim_end_matches('.');
+    let copy = copy.split(". ").next().unwrap();
     assert_eq!(site.read(copy), site.read("old.secrets"));
     assert_eq!(mode(copy.as_ref()), 0o600);
     assert_eq!(mode(&site.path("muster.secrets")), 0o600);
@@ -84,6 +84,10 @@ fn old_and_new_work_until_the_last_stage_and_then_everything_old_is_refused() {
     site.node("n2", "configured", "");
     site.node("n3", "configured", "");
     let add = ["operator", "add", "ada", "--role", "admin", "--file"];
+    for file in ["old.secrets", "ada.operator"] {
+        with(&site, file, &[&add[..], &["thief"]].concat())
+            .fails(1, "an old credential cannot make a new one");
+    }
     site.muster(&[&add[..], &["ada-new"]].concat()).ok();
     site.muster(&[&add[..], &["ada-third"]].concat())
         .fails(1, "an operator already");
@@ -208,6 +212,23 @@ fn an_undo_keeps_a_machine_that_came_with_new_user_data_and_refuses_the_next() {
     site.wait();
     let backup = muster::backup::Backup::open(&site.read("midway.backup"), &secrets(&site));
     assert!(backup.is_ok());
+}
+
+#[test]
+fn a_teammates_first_credential_outlasts_two_rotations_that_are_undone() {
+    let site = site(&bare_spec("{}"));
+    let add = |file| {
+        site.muster(&["operator", "add", "ada", "--role", "admin", "--file", file])
+            .ok()
+    };
+    add("first");
+    for file in ["second", "third"] {
+        site.muster(&["rotate", "ca"]).ok();
+        add(file);
+        with(&site, "first", &["status"]).ok();
+        site.muster(&["rotate", "undo", "--yes"]).ok();
+    }
+    with(&site, "first", &["status"]).ok();
 }
 
 #[test]

@@ -6,7 +6,7 @@ use muster_proto::Digest;
 use muster_proto::v1::FetchRequest;
 use muster_proto::v1::agent_client::AgentClient;
 use muster_tests::loopback::Site;
-use muster_tests::programs::Background;
+use muster_tests::programs::{Background, Ran};
 
 use crate::mode;
 use crate::trust::{channel, stolen_from_n1};
@@ -80,7 +80,13 @@ fn large_sources_arrive_whole_and_only_what_changes_is_written_again() {
     apply(&site);
     assert_eq!(site.read("n1/srv/tree/3/3"), "changed\n");
     assert!(!site.path("n1/srv/tree/4/4").exists());
+    // An older agent reads only this file, and must know which files are muster's to delete.
+    let journal: serde_json::Value =
+        serde_json::from_str(&site.read("n1/var/lib/muster-agent/journal.json")).unwrap();
+    assert_eq!(journal["created"].as_array().unwrap().len(), FILES + 1);
 
+    // The first change after that begins the journal's log anew.
+    apply(&site);
     let before = written_by(&agent);
     site.write("tree/3/3", "changed again\n");
     apply(&site);
@@ -103,6 +109,13 @@ fn a_rollback_brings_a_large_source_back_or_says_that_it_is_gone() {
     let site = site();
     let _agent = site.agent("n1", "nodes", 1);
     std::fs::write(site.path("big"), big(1)).unwrap();
+    Ran::of(
+        site.command("muster")
+            .arg("apply")
+            .env("TMPDIR", site.path("missing")),
+    )
+    .fails(1, "set TMPDIR");
+    assert_eq!(site.status()["cluster"]["generation"], 1);
     apply(&site);
     site.muster(&["spec", "rollback", "1"]).ok();
     site.wait();
@@ -121,7 +134,8 @@ async fn a_node_gets_no_content_of_another_pools_files() {
     site.wait();
     site.node("n1", "configured", "");
     let mut client = AgentClient::new(channel(&site, Some(stolen_from_n1(&site))).await);
-    for content in [text_of(0), text_of(FILES - 1), "n2 ".repeat(50_000)] {
+    let texts = [text_of(0), text_of(FILES - 1), "n2 ".repeat(50_000)];
+    for content in texts.map(String::into_bytes).into_iter().chain([big(0)]) {
         let request = FetchRequest {
             sha256: Digest::of(content).to_string(),
             offset: 0,

@@ -4,13 +4,14 @@ use std::process::Command;
 use std::time::Instant;
 
 use muster_proto::Digest;
+use muster_tests::calls;
 use muster_tests::lab::{COORDINATOR_NAME, LIMIT, Lab, Machine};
 use muster_tests::programs::{self, Ran, repository};
 use muster_tests::{example, release, until};
 use serde_json::{Value, json};
 
 use crate::released::{bake_both_releases, released_muster, signs_of_life, upgrade};
-use crate::{HEADS, LB, WORKERS, calls, expect, machine};
+use crate::{HEADS, LB, WORKERS, expect, machine};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 

@@ -3,13 +3,14 @@
 
 use std::time::{Duration, Instant};
 
+use muster_tests::calls;
 use muster_tests::lab::{LIMIT, Lab, Machine};
 use muster_tests::release::Release;
 use muster_tests::web::Web;
 use muster_tests::{example, until};
 use serde_json::{Value, json};
 
-use crate::{HEADS, LB, WORKERS, calls, expect};
+use crate::{HEADS, LB, WORKERS, expect};
 
 const WORKER: Machine = WORKERS[0];
 const NODES: [Machine; 4] = [HEADS[0], HEADS[1], HEADS[2], WORKER];

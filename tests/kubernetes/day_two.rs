@@ -1,13 +1,14 @@
 //! A cluster's life after its first day, while a client keeps calling the API through HAProxy: on real
 //! kubeadm, and the same on the stand-ins for RKE2 and k3s.
 
-use muster_tests::lab::{self, LIMIT, Lab, Machine};
-use muster_tests::release::Release;
+use muster_tests::calls;
+use muster_tests::lab::{LIMIT, Lab, Machine};
+use muster_tests::release::{self, Release};
 use muster_tests::web::Web;
 use muster_tests::{example, until};
 use serde_json::{Value, json};
 
-use crate::{HEADS, LB, WORKERS, calls, expect};
+use crate::{HEADS, LB, WORKERS, expect};
 
 const WORKER: Machine = WORKERS[0];
 const NODES: [Machine; 4] = [HEADS[0], HEADS[1], HEADS[2], WORKER];
@@ -266,37 +267,12 @@ fn shorten_restarts(spec: &mut Value) {
 fn live_on_kubeadm(events: &[Event], static_pods: StaticPods) {
     let lab = Lab::start();
     let web = Web::start(&lab);
-    let (mut spec, previous) = (
-        example::of_the_lab(&lab),
-        lab::tool("helm")
-            .ancestors()
-            .nth(2)
-            .unwrap()
-            .join("previous"),
-    );
-    let (old, next) = (
-        std::fs::read_to_string(previous.join("version"))
-            .unwrap()
-            .trim()
-            .to_owned(),
-        spec["kubernetes"]["version"].as_str().unwrap().to_owned(),
-    );
-    web.serve_programs(&lab, &mut spec);
-    web.serve_programs_from(&lab, &previous, &old);
-    spec["kubernetes"]["version"] = json!(old);
+    let mut spec = example::of_the_lab(&lab);
     spec["pools"]["workers"]["count"] = json!(1);
-    // kubeadm waits for each static pod's mirror, which the kubelet would bring up to date once a minute.
-    spec["kubernetes"]["config"]["KubeletConfiguration"]["syncFrequency"] = json!("5s");
+    let next = release::go_back_one_version(&lab, &web, &mut spec);
     if static_pods == StaticPods::QuickToRestart {
         shorten_restarts(&mut spec);
     }
-    // What a registry would do. The older kubeadm asks for an older pause image.
-    let pause = "ctr -n k8s.io images tag registry.k8s.io/pause:3.10.1 registry.k8s.io/pause:3.10";
-    let import = format!(
-        "until {pause}; do sleep 1; done; for image in /opt/lab/previous/*.tar; do ctr -n k8s.io images import $image; done"
-    );
-    spec["pools"]["heads"]["hooks"] =
-        json!([{"name": "images", "at": "pre-install", "script": import}]);
     // The kubelet's unit pauses 10 s after each exit.
     lab.bake(
         "/etc/systemd/system/kubelet.service.d/quick.conf",

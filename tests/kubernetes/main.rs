@@ -7,7 +7,6 @@ mod agent_upgrade;
 mod airgap;
 mod alpine;
 mod balancing;
-mod calls;
 mod certificates;
 mod crusoe;
 mod day_two;

@@ -2,12 +2,13 @@
 
 use std::time::Instant;
 
+use muster_tests::calls;
 use muster_tests::lab::{COORDINATOR_NAME, LIMIT, Lab, Machine};
 use muster_tests::{example, programs, release, until};
 use serde_json::{Value, json};
 
 use crate::released::{bake_both_releases, released_muster, signs_of_life, upgrade};
-use crate::{HEADS, LB, WORKERS, calls, expect, machine};
+use crate::{HEADS, LB, WORKERS, expect, machine};
 
 const WITH_OLD: Machine = machine("with-old", "workers", "10.77.0.32");
 const WITH_NEW: Machine = machine("with-new", "workers", "10.77.0.33");

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "test support: a panic is the failure")]
 
 pub mod browser;
+pub mod calls;
 pub mod etcd_server;
 pub mod example;
 pub mod hardware;

@@ -1,4 +1,5 @@
 //! The release files of RKE2 or k3s: the stand-in's, or official ones from `MUSTER_LAB_RKE2_DIR` or `MUSTER_LAB_K3S_DIR`.
+//! Also the programs that kubeadm and the agent are upgraded with.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -108,6 +109,28 @@ impl Release {
     pub fn is_stand_in(&self) -> bool {
         !self.official
     }
+}
+
+/// Makes a kubeadm spec of the lab's install the Kubernetes before the image's, and serves both.
+/// Returns the image's version.
+pub fn go_back_one_version(lab: &Lab, web: &Web, spec: &mut Value) -> String {
+    let helm = crate::lab::tool("helm");
+    let previous = helm.ancestors().nth(2).unwrap().join("previous");
+    let old = std::fs::read_to_string(previous.join("version")).unwrap();
+    let next = spec["kubernetes"]["version"].as_str().unwrap().to_owned();
+    web.serve_programs(lab, spec);
+    web.serve_programs_from(lab, &previous, old.trim());
+    spec["kubernetes"]["version"] = json!(old.trim());
+    // kubeadm waits for each static pod's mirror, which the kubelet would bring up to date once a minute.
+    spec["kubernetes"]["config"]["KubeletConfiguration"]["syncFrequency"] = json!("5s");
+    // What a registry would do. The older kubeadm asks for an older pause image.
+    let pause = "ctr -n k8s.io images tag registry.k8s.io/pause:3.10.1 registry.k8s.io/pause:3.10";
+    let import = format!(
+        "until {pause}; do sleep 1; done; for image in /opt/lab/previous/*.tar; do ctr -n k8s.io images import $image; done"
+    );
+    spec["pools"]["heads"]["hooks"] =
+        json!([{"name": "images", "at": "pre-install", "script": import}]);
+    next
 }
 
 /// Makes a folder with this program as `muster-agent`, and with its checksum, as `make dist` does.

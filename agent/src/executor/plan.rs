@@ -96,6 +96,9 @@ impl<'a> PlanRun<'a> {
                 attempt = self.attempt(step) => attempt,
                 () = until_abandoned(step, newer.clone()) => return,
             };
+            if attempt.is_err() {
+                self.save_created().await;
+            }
             let pause = match attempt {
                 Ok(()) => {
                     self.position += 1;
@@ -132,10 +135,18 @@ impl<'a> PlanRun<'a> {
                 return;
             }
         }
+        self.save_created().await;
         self.publish(progress(State::Done, "", String::new()));
         tokio::select! {
             () = self.executor.watch_for_drift(self.plan) => {}
             _ = newer.changed() => {}
+        }
+    }
+
+    /// The log still has it all if this fails.
+    async fn save_created(&self) {
+        if let Err(error) = self.executor.journal.save_created().await {
+            tracing::warn!("{error}");
         }
     }
 

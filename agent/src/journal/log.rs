@@ -1,7 +1,8 @@
 //! The changes that have been made to a large journal since it was last written whole.
 //!
 //! The file's first line is an id that the journal names, and each other line is a [`Note`] in JSON.
-//! An older agent ignores the file. So it holds only steps that may run again without harm.
+//! An older agent ignores the file. So it holds only steps that may run again without harm, and its
+//! other notes are written into the journal itself whenever a plan comes to rest.
 
 use serde::{Deserialize, Serialize};
 

@@ -121,6 +121,8 @@ struct State {
     entries: Entries,
     /// `None` unless the file on disk names a log that can take more notes.
     log: Option<Log>,
+    /// Whether [`FILE`] by itself may be wrong about which files plans have created.
+    has_created_in_log: bool,
 }
 
 impl Journal {
@@ -141,7 +143,11 @@ impl Journal {
         Ok(Self {
             host: host.clone(),
             report: report.clone(),
-            state: Arc::new(Mutex::new(State { entries, log: None })),
+            state: Arc::new(Mutex::new(State {
+                has_created_in_log: entries.done.len() >= LARGE_STEPS,
+                entries,
+                log: None,
+            })),
         })
     }
 
@@ -159,6 +165,7 @@ impl Journal {
         }
         state.log = None;
         self.save(&changed, None).await?;
+        state.has_created_in_log = false;
         let before = &state.entries.done;
         for step in before.keys().chain(changed.done.keys()) {
             let fingerprint = changed.done.get(step);
@@ -192,12 +199,25 @@ impl Journal {
                 Log::begin(&self.host, &id).await?
             }
         };
+        state.has_created_in_log |= !matches!(note, Note::Done { .. });
         log.append(&note).await?;
         state.log = Some(log);
         note.apply_to(&mut state.entries);
         if let Some(step) = note.step() {
             let fingerprint = state.entries.done.get(step).map(String::as_str);
             self.report.set_journal_entry(step, fingerprint);
+        }
+        Ok(())
+    }
+
+    /// Writes the journal whole if files have come or gone. An older agent ignores the log, and
+    /// would delete the wrong files.
+    pub async fn save_created(&self) -> Result<(), FileError> {
+        let mut state = self.state.lock().await;
+        if state.has_created_in_log {
+            state.log = None;
+            self.save(&state.entries, None).await?;
+            state.has_created_in_log = false;
         }
         Ok(())
     }

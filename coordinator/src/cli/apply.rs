@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use muster_core::Checked;
+use muster_core::model::Packs;
 use muster_core::spec::Override;
 use muster_proto::Secret;
 use muster_proto::text::{printable, printable_line};
@@ -86,6 +87,40 @@ pub async fn send(
     .await
 }
 
+/// The packs go first, so that an interruption leaves no node with a part of its new files.
+async fn send_with_packs(
+    client: &Client,
+    request: &ApplyRequest,
+    packs: Packs,
+    limit: Duration,
+    progress: &mut Progress,
+) -> anyhow::Result<ApplyResponse> {
+    let packs = push::PackFolder::write(packs)?;
+    packs
+        .push(client, push::BEFORE_APPLY, limit, progress)
+        .await?;
+    let applied = send(client, request, limit, progress).await?;
+    // Another operator's command may have had them deleted in between.
+    packs
+        .push(client, push::AFTER_APPLY, limit, progress)
+        .await?;
+    Ok(applied)
+}
+
+/// A coordinator of the first release cannot read a spec that has packs, and says only this.
+fn explain_refusal(error: anyhow::Error, checked: &Checked) -> anyhow::Error {
+    let is_unread = error
+        .to_string()
+        .contains("sources and secrets are malformed");
+    if is_unread && !checked.inputs.packs.is_empty() {
+        anyhow::anyhow!(
+            "the coordinator is too old for more than 2 MiB of sources; upgrade it first"
+        )
+    } else {
+        error
+    }
+}
+
 fn set_keys(source: &SpecArgs) -> Vec<String> {
     let keys = BTreeSet::from_iter(source.overrides.iter().map(Override::key));
     keys.into_iter().collect()
@@ -98,7 +133,8 @@ pub async fn plan(global: &Global, args: PlanArgs) -> anyhow::Result<()> {
         set_keys: set_keys(&args.source),
         ..request(&checked, &client)?
     };
-    print_plan(global, &client, request).await
+    let printed = print_plan(global, &client, request).await;
+    printed.map_err(|error| explain_refusal(error, &checked))
 }
 
 pub async fn print_plan(
@@ -179,15 +215,15 @@ pub async fn apply(global: &Global, args: ApplyArgs) -> anyhow::Result<()> {
         yes: args.yes,
         generation: args.generation,
     };
-    let planned = with_consent(&client, request, consent, args.timeout).await?;
+    let planned = with_consent(&client, request, consent, args.timeout).await;
+    let planned = planned.map_err(|error| explain_refusal(error, &checked))?;
     let mut request = planned.agreed;
     if planned.is_first {
         request.secrets = first_request(&checked, &client)?.secrets;
     }
     let mut progress = Progress::new();
-    let applied = send(&client, &request, args.timeout, &mut progress).await?;
-    // The files go after the spec, so that the nodes prepare themselves meanwhile.
-    push::push_packs(&client, &packs, args.timeout, &mut progress).await?;
+    let applied = send_with_packs(&client, &request, packs, args.timeout, &mut progress).await?;
+    // The release files go after the spec, so that the nodes prepare themselves meanwhile.
     push_release_files(&client, &args.source, &checked, args.timeout, &mut progress).await?;
     global.answer(&applied, &outcome(&applied, checked.spec.name.as_str()))
 }
@@ -227,8 +263,7 @@ pub async fn for_restore(
         ..first_request(&checked, client)?
     };
     let mut progress = Progress::new();
-    send(client, &request, limit, &mut progress).await?;
-    push::push_packs(client, &packs, limit, &mut progress).await?;
+    send_with_packs(client, &request, packs, limit, &mut progress).await?;
     push_release_files(client, source, &checked, limit, &mut progress).await
 }
 

@@ -31,42 +31,66 @@ pub const AFTER_APPLY: Situation = Situation {
     remedy: "apply it again",
 };
 
-/// Pushes the spec's large sources, by way of a private folder that is deleted afterwards.
-pub async fn push_packs(
-    client: &Client,
-    packs: &Packs,
-    patience: Duration,
-    progress: &mut Progress,
-) -> anyhow::Result<()> {
-    if packs.is_empty() {
-        return Ok(());
+pub const BEFORE_APPLY: Situation = Situation {
+    so_far: "the spec is not applied",
+    remedy: "apply it again",
+};
+
+/// A spec's large sources, in a private folder that is deleted when this is dropped.
+pub struct PackFolder {
+    /// `None` if there are no packs.
+    folder: Option<tempfile::TempDir>,
+    files: BTreeMap<String, Digest>,
+}
+
+impl PackFolder {
+    pub fn write(packs: Packs) -> anyhow::Result<Self> {
+        const NO_ROOM: &str =
+            "the large sources cannot be packed; set TMPDIR to a folder with room";
+        let mut files = BTreeMap::new();
+        if packs.is_empty() {
+            return Ok(Self {
+                folder: None,
+                files,
+            });
+        }
+        let folder = tempfile::Builder::new()
+            .prefix("muster-sources-")
+            .permissions(PermissionsExt::from_mode(0o700))
+            .tempdir()
+            .context(NO_ROOM)?;
+        let count = packs.len();
+        for (index, (digest, bytes)) in packs.into_iter().enumerate() {
+            let name = format!("{:03}-of-{count}", index + 1);
+            std::fs::write(folder.path().join(&name), bytes).context(NO_ROOM)?;
+            files.insert(name, digest);
+        }
+        Ok(Self {
+            folder: Some(folder),
+            files,
+        })
     }
-    let Situation { so_far, remedy } = AFTER_APPLY;
-    let no_room = || {
-        format!(
-            "{so_far}, but its large sources cannot be packed; set TMPDIR to a folder with room, and {remedy}"
+
+    pub async fn push(
+        &self,
+        client: &Client,
+        situation: Situation,
+        patience: Duration,
+        progress: &mut Progress,
+    ) -> anyhow::Result<()> {
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
+        push(
+            client,
+            folder.path(),
+            &self.files,
+            situation,
+            patience,
+            progress,
         )
-    };
-    let folder = tempfile::Builder::new()
-        .prefix("muster-sources-")
-        .permissions(PermissionsExt::from_mode(0o700))
-        .tempdir()
-        .with_context(no_room)?;
-    let mut files = BTreeMap::new();
-    for (index, (digest, bytes)) in packs.iter().enumerate() {
-        let name = format!("{:03}-of-{}", index + 1, packs.len());
-        std::fs::write(folder.path().join(&name), bytes).with_context(no_room)?;
-        files.insert(name, *digest);
+        .await
     }
-    push(
-        client,
-        folder.path(),
-        &files,
-        AFTER_APPLY,
-        patience,
-        progress,
-    )
-    .await
 }
 
 /// `patience` is for a coordinator that is away or busy; a transfer may take as long as it needs.

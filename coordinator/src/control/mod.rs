@@ -206,7 +206,6 @@ async fn run(
             _ = ticks.tick() => true,
             1.. = queue.recv_many(&mut batch, MAX_BATCH) => false,
             () = tokio::task::yield_now(), if has_work_left => false,
-            () = tokio::task::yield_now(), if has_work_left => false,
         };
         heartbeat.beat();
         if ticked {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use muster_proto::{Identity, NodeName, OperatorName};
+use muster_proto::{Digest, Identity, NodeName, OperatorName};
 use tokio::sync::watch;
 use tonic::{Request, Status};
 
@@ -17,6 +17,8 @@ use crate::pki::Peer;
 pub struct Access {
     peer: Arc<Peer>,
     address: IpAddr,
+    /// The CA that has signed the caller's certificate.
+    pub issuer: Option<Digest>,
     needed: Role,
     operators: watch::Receiver<Operators>,
 }
@@ -27,6 +29,7 @@ impl Access {
         let access = Self {
             peer: caller.certified()?.clone(),
             address: caller.address,
+            issuer: caller.issuer,
             needed,
             operators: control.operators.clone(),
         };

@@ -11,7 +11,7 @@ use muster_proto::v1::{
     AgentMessage, EnrolRequest, EnrolResponse, FetchRequest, Hello, UploadRequest, UploadResponse,
     agent_message, coordinator_message,
 };
-use muster_proto::{Identity, NodeName, PoolName, capability};
+use muster_proto::{Digest, Identity, NodeName, PoolName, capability};
 use prost::Message;
 use tokio::sync::oneshot;
 use tonic::{Request, Response, Status, Streaming};
@@ -25,7 +25,7 @@ use super::throttle::Throttle;
 use super::transfer;
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
-use crate::control::{Control, ExecChannel, LinkEnd, LinkId, Outbox};
+use crate::control::{Control, ExecChannel, LinkEnd, LinkId, Outbox, State};
 use crate::keyring::Keyring;
 use crate::pki::Peer;
 
@@ -63,15 +63,9 @@ impl Agent for AgentService {
         let of_own_plan = self.outboxes.find(key, &request, &packs);
         // A standby calls as the owner, since it has the CA's key.
         if of_own_plan.is_none() && !matches!(identity, Identity::Owner) {
-            let is_enrolled = self
-                .control
-                .read(move |state| state.planner().is_some_and(|planner| planner.knows(key)))
-                .await?;
-            if !is_enrolled {
-                return Err(Status::permission_denied(
-                    "only an enrolled node gets release files",
-                ));
-            }
+            let digest = request.sha256.parse().ok();
+            let check = move |state: &State| check_may_fetch(state, key, digest);
+            self.control.read(check).await??;
         }
         let transfer = self.artifacts.begin_transfer(key).ok_or_else(|| {
             Status::resource_exhausted(
@@ -189,6 +183,18 @@ impl Agent for AgentService {
             .map_err(|_| Status::internal("the stream ended early"))??;
         Ok(Response::new(outbox))
     }
+}
+
+/// For a file that the node's own assignment does not name as one of the spec's.
+fn check_may_fetch(state: &State, key: Digest, file: Option<Digest>) -> Result<(), Status> {
+    let planner = state.planner().filter(|planner| planner.knows(key));
+    let planner = planner
+        .ok_or_else(|| Status::permission_denied("only an enrolled node gets release files"))?;
+    // Packs lie among the release files, and may hold the files of any pool.
+    if planner.kept_packs().any(|pack| Some(*pack) == file) {
+        return Err(Status::not_found(transfer::NOT_PUSHED));
+    }
+    Ok(())
 }
 
 async fn read_hello(incoming: &mut Streaming<AgentMessage>) -> Result<Hello, Status> {

@@ -29,6 +29,13 @@ pub async fn add(
         .borrow()
         .clone()
         .ok_or_else(|| Status::failed_precondition(NO_SPEC))?;
+    let ca = keys.authority.fingerprint();
+    // A thief of the old keys must not get a credential that outlasts the rotation.
+    if ca != keys.old_ca && access.issuer != Some(ca) {
+        return Err(Status::permission_denied(
+            "the CA is being rotated, and an old credential cannot make a new one; use the present secrets file",
+        ));
+    }
     let identity = Identity::Operator(name.clone());
     let certificate = keys.authority.issue(
         &key.for_signing().map_err(invalid)?,
@@ -39,8 +46,8 @@ pub async fn add(
         .map_err(|error| Status::internal(error.to_string()))?
         .to_vec();
 
-    let ca = keys.authority.fingerprint();
     let first_ca = keys.first_ca;
+    let old_ca = keys.old_ca;
     let mut teammate = Teammate {
         key: key.id(),
         role,
@@ -60,10 +67,13 @@ pub async fn add(
                 )));
             }
             Some(listed) => {
-                teammate.replaced = Some(ReplacedCredential {
+                let latest = ReplacedCredential {
                     key: listed.key,
                     ca: listed.ca.unwrap_or(first_ca),
-                });
+                };
+                // After a rotation that was undone, it is the earlier one that still works.
+                let mut credentials = listed.replaced.into_iter().chain([latest]);
+                teammate.replaced = credentials.find(|it| it.ca == old_ca);
             }
             None => {}
         }

@@ -25,6 +25,8 @@ const UNQUEUED_BYTES: u64 = 16 << 10;
 /// Each message is copied for its stream, and thousands of nodes may ask at once.
 const MEMORY_CHUNK_BYTES: usize = 32 << 10;
 
+pub const NOT_PUSHED: &str = "no operator has pushed this file";
+
 pub type Chunks = ReceiverStream<Result<Chunk, Status>>;
 
 fn digest(text: &str) -> Result<Digest, Status> {
@@ -34,7 +36,7 @@ fn digest(text: &str) -> Result<Digest, Status> {
 
 fn unreadable(cause: std::io::Error) -> Status {
     match cause.kind() {
-        std::io::ErrorKind::NotFound => Status::not_found("no operator has pushed this file"),
+        std::io::ErrorKind::NotFound => Status::not_found(NOT_PUSHED),
         _ => Status::failed_precondition(format!(
             "the coordinator cannot use its folder of release files: {cause}"
         )),

@@ -48,7 +48,7 @@ impl Machine {
     /// `kubeadm join` would keep the cluster's CA, and make the kubelet's kubeconfig.
     pub fn write(&mut self, file: &FileStep) {
         let content = file.content.clone().unwrap_or_default().expose();
-        if file.path.ends_with("/ca.crt") {
+        if file.path.ends_with("ca.crt") {
             self.files
                 .insert("/etc/kubernetes/pki/ca.crt".into(), content);
             self.files

@@ -281,11 +281,14 @@ impl Planner {
         let of_spec = self.context.config.inputs().artifacts.values();
         let fleet_agent = self.context.agent_upgrade.fleet_agent.iter();
         let agents = fleet_agent.flat_map(|it| it.release.programs.values());
-        let Applied {
-            inputs, history, ..
-        } = self.applied();
-        let packs = inputs.packs.keys().chain(history.kept_packs());
-        of_spec.chain(agents).chain(packs).copied()
+        of_spec.chain(agents).chain(self.kept_packs()).copied()
+    }
+
+    /// The packs of the applied spec, and those that a rollback may need.
+    pub fn kept_packs(&self) -> impl Iterator<Item = &Digest> {
+        let applied = self.applied();
+        let of_spec = applied.inputs.packs.keys();
+        of_spec.chain(applied.history.kept_packs())
     }
 
     /// The spec's secrets and the join passwords. An agent can mask one only after a plan has held

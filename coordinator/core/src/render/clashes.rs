@@ -95,7 +95,7 @@ pub fn with_muster(scope: &Scope, pool: &PoolName, layout: &Layout) -> Vec<Strin
 /// The files whose paths are reserved, or lie inside another file.
 pub fn of_paths(layout: &Layout) -> Vec<String> {
     let mut faults = Vec::new();
-    for path in layout.paths() {
+    for path in layout.new_paths() {
         if let Some(why) = why_reserved(path) {
             faults.push(format!("{path} is not free: {why}"));
         }

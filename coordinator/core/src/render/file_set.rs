@@ -11,13 +11,14 @@ use prost::Message;
 use prost::bytes::Bytes;
 
 use super::layout::{Entry, Layout};
-use super::step;
+use super::step::{self, StepExt};
 use crate::model::Pushed;
 
 /// The name of the step that stands for a [`FileSet`] in a plan.
 const MARKER: &str = "host-files";
 /// Content up to this size stays in its step, where it takes little more room than a reference.
 const TINY_BYTES: usize = 256;
+const CHMOD_SECONDS: u32 = 60;
 
 pub struct SharedStep {
     id: ItemId,
@@ -83,21 +84,30 @@ impl SharedStep {
 
     /// The same for an agent that knows no references. It fetches a pushed file as it does a
     /// release file, and can give that no owner.
-    pub(crate) fn whole_or_fetched(&self) -> Step {
-        let mut step = self.whole();
-        if let Some(Action::File(file)) = &step.action
-            && let Some(reference) = &file.reference
-            && file.owner.is_empty()
-        {
-            step.action = Some(Action::Fetch(FetchStep {
-                path: file.path.clone(),
-                mode: file.mode,
-                name: file.path.clone(),
-                sha256: reference.sha256.clone(),
-                ..FetchStep::default()
-            }));
-        }
-        step
+    pub(crate) fn whole_or_fetched(&self) -> Vec<Step> {
+        let step = self.whole();
+        let Some(Action::File(file)) = &step.action else {
+            return vec![step];
+        };
+        let Some(reference) = file.reference.as_ref().filter(|_| file.owner.is_empty()) else {
+            return vec![step];
+        };
+        let fetch = Action::Fetch(FetchStep {
+            path: file.path.clone(),
+            mode: file.mode,
+            name: file.path.clone(),
+            sha256: reference.sha256.clone(),
+            ..FetchStep::default()
+        });
+        // A fetch leaves a file alone that has the right content, whatever its mode.
+        let mode = format!("{:04o}", file.mode);
+        let name = format!("chmod:{}", file.path);
+        let chmod = step::command(&name, &["chmod", &mode, &file.path], CHMOD_SECONDS);
+        let fetch = Step {
+            action: Some(fetch),
+            ..step
+        };
+        vec![fetch, chmod.on_change_of(&[]).judged_by(&mode)]
     }
 
     pub(crate) fn file(&self) -> Option<&FileStep> {
@@ -161,6 +171,15 @@ impl Totals {
     /// A step's tag and length in a plan.
     const FRAMING_BYTES: usize = 5;
 
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            steps: self.steps + other.steps,
+            brief_bytes: self.brief_bytes + other.brief_bytes,
+            content_bytes: self.content_bytes + other.content_bytes,
+            has_pushed_file: self.has_pushed_file || other.has_pushed_file,
+        }
+    }
+
     pub fn add(&mut self, step: &SharedStep) {
         self.steps += 1;
         self.brief_bytes += step.step.encoded_len() + Self::FRAMING_BYTES;
@@ -188,21 +207,17 @@ impl FileSet {
     /// The folders come first, and then the files in the order of their paths.
     pub fn steps(&self) -> impl Iterator<Item = &Arc<SharedStep>> {
         let mut rendered = self.rendered.iter();
-        let files = self
-            .layout
-            .files
-            .iter()
-            .filter_map(move |entry| match entry {
-                Entry::Fixed(step) => Some(step),
-                Entry::Template(_) => rendered.next(),
-            });
-        self.layout.folders.iter().chain(files)
+        let files = self.layout.files().filter_map(move |entry| match entry {
+            Entry::Fixed(step) => Some(step),
+            Entry::Template(_) => rendered.next(),
+        });
+        self.layout.folders().iter().chain(files)
     }
 
     /// `None` unless one of the steps refers to this content.
     pub fn referenced(&self, digest: Digest) -> Option<Referenced> {
         let mut rendered = self.rendered.iter();
-        let step = match self.layout.by_content.get(&digest) {
+        let step = match self.layout.step_with_content(digest) {
             Some(step) => step,
             None => rendered.find(|step| step.referenced() == Some(digest))?,
         };

@@ -1,6 +1,7 @@
 //! Which of `host.files` go where on a node. It is worked out once for all nodes that have the same layers.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
 use muster_proto::Digest;
@@ -94,16 +95,26 @@ impl FileTemplate {
 }
 
 pub(crate) struct Layout {
-    pub(super) folders: Vec<Arc<SharedStep>>,
+    /// The pool's layout, if this has only the few files that one node lays over it.
+    under: Option<Arc<Layout>>,
+    folders: Vec<Arc<SharedStep>>,
     /// In the order of their paths.
-    pub(super) files: Vec<Entry>,
+    files: Vec<Entry>,
+    /// The steps among `files` that are no templates, by their content.
+    by_content: HashMap<Digest, Arc<SharedStep>>,
+    /// The fields from here on cover the layout under this one too.
     templates: Vec<Arc<FileTemplate>>,
-    /// These three are of the steps that are no templates.
-    pub(super) by_content: HashMap<Digest, Arc<SharedStep>>,
+    /// These two are of the steps that are no templates. A file that is covered still counts.
     pub(super) digest: Digest,
     pub(super) totals: Totals,
     /// Why an entry of `host.files` is left out.
     fault: Option<Reason>,
+}
+
+fn is_folder(scope: &Scope, placement: &Placement) -> bool {
+    let source = placement.source.first();
+    let content = source.and_then(|source| scope.inputs.sources.get(source));
+    matches!(content, Some(Content::Folder(_)))
 }
 
 /// The files of one entry of `host.files`.
@@ -138,19 +149,55 @@ fn folder_step(path: &str, placement: &Placement, files: &BTreeMap<String, Entry
 impl Layout {
     pub fn of(scope: &Scope) -> Arc<Self> {
         let with_files = scope.layers.iter().filter(|it| !it.host.files.is_empty());
-        let names = Vec::from_iter(with_files.map(|layer| layer.path.join(" ") + ","));
-        let make = || Arc::new(Self::new(scope));
-        scope
-            .cache
-            .of_spec
-            .layouts
-            .get_or_make(&names.concat(), make)
+        Self::of_layers(scope, &Vec::from_iter(with_files))
     }
 
-    fn new(scope: &Scope) -> Self {
+    fn of_layers(scope: &Scope, layers: &[&Layer]) -> Arc<Self> {
+        let names = Vec::from_iter(layers.iter().map(|layer| layer.path.join(" ") + ","));
+        let make = || {
+            if let [wider @ .., own] = layers
+                && own.path.first() == Some(&"nodes")
+            {
+                let under = Self::of_layers(scope, wider);
+                if under.has_room_for(scope, own) {
+                    return Arc::new(Self::new(scope, &[own]).laid_over(under));
+                }
+            }
+            Arc::new(Self::new(scope, layers))
+        };
+        let layouts = &scope.cache.of_spec.layouts;
+        layouts.get_or_make(&names.concat(), make)
+    }
+
+    /// Whether the layer has only single files, and leaves this layout's folders as they are.
+    fn has_room_for(&self, scope: &Scope, layer: &Layer) -> bool {
+        let is_in_a_folder = |path: &str| {
+            self.folders.iter().any(|step| match &step.brief().action {
+                Some(Action::Folder(folder)) => Path::new(path).starts_with(&folder.path),
+                _ => false,
+            })
+        };
+        let mut placements = layer.host.files.iter();
+        placements.all(|(path, placement)| !is_folder(scope, placement) && !is_in_a_folder(path))
+    }
+
+    fn laid_over(mut self, under: Arc<Self>) -> Self {
+        let uncovered = under.templates.iter().filter(|it| !self.has(&it.file.path));
+        let uncovered = Vec::from_iter(uncovered.cloned());
+        self.templates.extend(uncovered);
+        self.templates.sort_by(|a, b| a.file.path.cmp(&b.file.path));
+        self.digest =
+            Digest::of([*under.digest.as_bytes(), *self.digest.as_bytes()].as_flattened());
+        self.totals = self.totals.with(under.totals);
+        self.fault = self.fault.or_else(|| under.fault.clone());
+        self.under = Some(under);
+        self
+    }
+
+    fn new(scope: &Scope, layers: &[&Layer]) -> Self {
         // A more particular layer's entry replaces a wider one's.
         let mut placements = BTreeMap::new();
-        for layer in &scope.layers {
+        for layer in layers {
             for (path, placement) in &layer.host.files {
                 placements.insert(path, (layer, placement));
             }
@@ -170,9 +217,7 @@ impl Layout {
                     });
                 }
             }
-            let source = placement.source.first();
-            let content = source.and_then(|source| scope.inputs.sources.get(source));
-            if matches!(content, Some(Content::Folder(_))) {
+            if is_folder(scope, placement) {
                 folders.push((path, placement));
             }
         }
@@ -201,6 +246,7 @@ impl Layout {
             totals.add(step);
         }
         Self {
+            under: None,
             folders,
             files,
             templates,
@@ -211,14 +257,52 @@ impl Layout {
         }
     }
 
+    pub(super) fn folders(&self) -> &[Arc<SharedStep>] {
+        &self.under.as_deref().unwrap_or(self).folders
+    }
+
+    /// In the order of their paths.
+    pub(super) fn files(&self) -> impl Iterator<Item = &Entry> {
+        let mut own = self.files.iter().peekable();
+        let mut under = self.under.iter().flat_map(|it| &it.files).peekable();
+        std::iter::from_fn(move || {
+            let Some(next_own) = own.peek().map(|it| it.path()) else {
+                return under.next();
+            };
+            if let Some(earlier) = under.next_if(|it| it.path() < next_own) {
+                return Some(earlier);
+            }
+            under.next_if(|covered| covered.path() == next_own);
+            own.next()
+        })
+    }
+
+    pub(super) fn step_with_content(&self, digest: Digest) -> Option<&Arc<SharedStep>> {
+        let own = self.by_content.get(&digest);
+        own.or_else(|| self.under.as_ref()?.by_content.get(&digest))
+    }
+
     /// The path of each file in order, whether or not it can be rendered yet.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
-        self.files.iter().map(Entry::path)
+        self.files().map(Entry::path)
+    }
+
+    /// The paths that may clash in this layout, though they do not in the one under it.
+    pub fn new_paths(&self) -> Vec<&str> {
+        let mut paths = Vec::from_iter(self.files.iter().map(Entry::path));
+        let under = self.under.as_ref().map_or(&[][..], |it| &it.files);
+        for own in &self.files {
+            let prefix = format!("{}/", own.path());
+            let from_here = &under[under.partition_point(|it| *it.path() < *prefix)..];
+            let inside = from_here.iter().map(Entry::path);
+            paths.extend(inside.take_while(|path| path.starts_with(&prefix)));
+        }
+        paths
     }
 
     pub fn has(&self, path: &str) -> bool {
         let found = self.files.binary_search_by(|it| it.path().cmp(path));
-        found.is_ok()
+        found.is_ok() || self.under.as_ref().is_some_and(|under| under.has(path))
     }
 
     /// `scope` must have the layers that this was made from.

@@ -117,6 +117,7 @@ fn nodes_share_one_copy_of_a_file_and_a_released_agent_gets_it_in_its_plan() {
     fleet.advance();
     let old = fleet.machine("old");
     assert!(old.files["/a"] == stored);
+    assert!(old.acted_names().contains(&"command:chmod:/b"));
     assert_eq!(
         fetched(&old.assignment.plan.as_ref().unwrap().steps),
         [Digest::of(pushed)]
@@ -186,4 +187,27 @@ fn large_add_ons_are_fetched_and_files_of_values_go_before_the_specs_own() {
         .iter()
         .filter_map(|word| content_of(word.strip_prefix("--values=")?));
     assert_eq!(Vec::from_iter(values), ["a: test", "b: 2\n"]);
+}
+
+#[test]
+fn a_nodes_own_files_are_laid_over_its_pools() {
+    let spec = |own: &str| {
+        format!(
+            "{BARE}host: {{files: {{/b: {{content: wide}}, /c: {{template: true, content: '{{{{ 1 }}}}'}}, \
+             /d: {{template: true, content: '{{{{ 2 }}}}'}}, /e/f: {{content: wide}}}}}}\n\
+             nodes: {{n0: {{host: {{files: {{{own}}}}}}}}}"
+        )
+    };
+    let mut fleet = bare_fleet(2);
+    fleet.apply(&spec(
+        "/a: {content: own}, /b: {template: true, content: '{{ node.name }}'}, /c: {content: own}",
+    ));
+    fleet.advance();
+    fleet.advance();
+    for (name, expected) in [("n0", "own n0 own 2 wide"), ("n1", "wide 1 2 wide")] {
+        let contents = Vec::from_iter(fleet.machine(name).files.values().cloned());
+        assert_eq!(contents.join(" "), expected);
+    }
+    let refusal = muster_core::check("spec", &spec("/e: {content: own}"), &[]).unwrap_err();
+    assert!(refusal.to_string().contains("/e/f lies inside /e"));
 }

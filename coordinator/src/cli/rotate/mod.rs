@@ -102,7 +102,10 @@ async fn begin(global: &Global, subject: Subject, until: Stage) -> anyhow::Resul
             session.check_file_is_current(&rotation)?;
             let copy = session.file.keep_copy()?;
             session.store(session.file.secrets.begin_rotation(subject)?)?;
-            tell!("The old secrets file is kept as {}.", copy.display());
+            tell!(
+                "The old secrets file is kept as {}. Guard it like the new one, and keep it out of git.",
+                copy.display()
+            );
         }
     }
     session.send(session.file.secrets.clone(), &[]).await?;

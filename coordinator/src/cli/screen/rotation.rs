@@ -168,7 +168,9 @@ fn show_what_to_make_again(screen: &mut Screen, rotation: &Rotation, subject: Su
 fn show_teammates_to_add(screen: &mut Screen, rotation: &Rotation, indent: usize) {
     for TeammateCredentials { name, role, .. } in rotation.teammates.iter().filter(|it| !it.has_new)
     {
-        let line = format!("a new credential for {name}: muster operator add {name} --role {role}");
+        let line = format!(
+            "a new credential for {name}: muster operator add {name} --role {role} --file {name}-new.operator"
+        );
         screen.paragraph(indent, plain(line));
     }
 }
@@ -182,6 +184,10 @@ pub fn render_consequences(mut screen: Screen, rotation: &Rotation, kept: Kept) 
             "identity of the coordinator is refused by the nodes and by this secrets file"
         }
         Some(Subject::Tokens) => "pool tokens are refused, also in the user-data of new machines",
+        // A secrets file from the middle of a rotation has the old keys too.
+        Some(Subject::Ca) | None if matches!(kept, Kept::Old) => {
+            "identity, credentials and pool tokens are refused, also in the user-data of new machines"
+        }
         Some(Subject::Ca) | None => {
             "secrets file, identity, credentials and pool tokens are refused, also in the user-data of new machines"
         }
@@ -199,6 +205,14 @@ pub fn render_consequences(mut screen: Screen, rotation: &Rotation, kept: Kept) 
         list(&heading, rotation.pending.clone());
     }
     if subject == Some(Subject::Ca) {
+        // Such an agent reads its token again only when it connects, so the last handshake may mislead.
+        let too_old = rotation.lagging.iter().filter(|it| it.cause == "too-old");
+        list(
+            &format!(
+                "These agents are too old to follow, and are locked out if their machine has {dropped} user-data"
+            ),
+            too_old.map(|it| it.name.clone()).collect(),
+        );
         let short = rotation.pools.iter().filter(|pool| pool.missing > 0);
         list(
             "These pools lack machines, which are locked out if they exist and have not followed",

@@ -36,8 +36,8 @@ pub(super) fn copy_into(steps: &mut Vec<Step>, files: &FileSet, node: EnrolledNo
     let is_small = totals.steps < FEW_STEPS
         && totals.brief_bytes + totals.content_bytes < FEW_BYTES
         && !totals.has_pushed_file;
-    let copy: fn(&SharedStep) -> Step = if is_small {
-        SharedStep::whole
+    let copy: fn(&SharedStep) -> Vec<Step> = if is_small {
+        |step| vec![step.whole()]
     } else if takes_references(node) || bytes_of(files, node) > MAX_ASSIGNMENT_BYTES {
         // `check_size` holds back a plan that the agent cannot take.
         return false;
@@ -45,7 +45,7 @@ pub(super) fn copy_into(steps: &mut Vec<Step>, files: &FileSet, node: EnrolledNo
         SharedStep::whole_or_fetched
     };
     if let Some(marker) = steps.iter().position(FileSet::is_marker) {
-        steps.splice(marker..=marker, files.steps().map(|step| copy(step)));
+        steps.splice(marker..=marker, files.steps().flat_map(|step| copy(step)));
     }
     true
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use muster_tests::lab::Lab;
+use crate::lab::Lab;
 
 /// Returns how many calls failed during `act`.
 pub fn count_failed(lab: &Lab, what: &str, act: impl FnOnce()) -> usize {
