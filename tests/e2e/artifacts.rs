@@ -313,6 +313,7 @@ async fn a_node_that_opens_transfers_and_reads_none_keeps_no_other_node_waiting(
     let request = FetchRequest {
         sha256: digest.to_string(),
         offset: 0,
+        more_sha256: Vec::new(),
     };
     let mut unread = Vec::new();
     for _ in 0..40 {

@@ -135,6 +135,7 @@ fn a_server_uploads_only_what_is_expected_and_fetches_nothing_unless_it_restores
     let fetch = FetchRequest {
         sha256: Digest::of(std::fs::read(server.database()).unwrap()).to_string(),
         offset: 0,
+        more_sha256: Vec::new(),
     };
     let refusal = server.call(async |mut client| client.fetch(fetch).await.unwrap_err());
     assert_eq!(refusal.code(), Code::NotFound, "{refusal:?}");

@@ -139,6 +139,7 @@ async fn a_node_gets_no_content_of_another_pools_files() {
         let request = FetchRequest {
             sha256: Digest::of(content).to_string(),
             offset: 0,
+            more_sha256: Vec::new(),
         };
         let refusal = client.fetch(request).await.unwrap_err();
         assert_eq!(refusal.code(), tonic::Code::NotFound);

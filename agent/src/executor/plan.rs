@@ -16,13 +16,15 @@ use crate::facts;
 use crate::host::FileError;
 use crate::journal::{Attempt, Entries, Note};
 use crate::report::Urgency;
-use crate::steps::{self, Performed, SMALL_FILE_BYTES, StepError, StepObserver};
+use crate::steps::{self, FetchedAhead, Performed, SMALL_FILE_BYTES, StepError, StepObserver};
 
 const RETRIES: Backoff = Backoff {
     first: Duration::from_secs(1),
     factor: 2.0,
     longest: Duration::from_secs(60),
 };
+/// One call to the coordinator may fetch this many further files.
+const STEPS_AHEAD: usize = 100;
 const BUSY_PAUSE: Duration = Duration::from_secs(1);
 const OUTCOME_LOST: &str = "the agent stopped while this step ran, so its outcome is unknown";
 
@@ -48,6 +50,7 @@ impl Executor {
                     secrets: &self.secrets(&[]),
                     newer: plans.clone(),
                     skipped: Vec::new(),
+                    fetched_ahead: FetchedAhead::new(),
                     position: 0,
                     is_retrying: false,
                 };
@@ -69,6 +72,7 @@ struct PlanRun<'a> {
     secrets: &'a [Secret],
     newer: watch::Receiver<Option<Arc<Plan>>>,
     skipped: Vec<String>,
+    fetched_ahead: FetchedAhead,
     position: usize,
     /// The present step has been tried before.
     is_retrying: bool,
@@ -135,6 +139,7 @@ impl<'a> PlanRun<'a> {
                 return;
             }
         }
+        self.fetched_ahead = FetchedAhead::new();
         self.save_created().await;
         self.publish(progress(State::Done, "", String::new()));
         tokio::select! {
@@ -393,6 +398,26 @@ impl StepObserver for PlanRun<'_> {
             .journal
             .read(|entries| entries.created.contains(path))
             .await
+    }
+
+    async fn upcoming_references(&self) -> Vec<ContentReference> {
+        let next_steps = self.plan.steps[self.position + 1..]
+            .iter()
+            .take(STEPS_AHEAD);
+        let of_changed_files = |entries: &Entries| {
+            let changed =
+                next_steps.filter(|it| entries.done.get(&it.name) != Some(&it.fingerprint));
+            let references = changed.filter_map(|step| match &step.action {
+                Some(Action::File(file)) => file.reference.clone(),
+                _ => None,
+            });
+            references.collect()
+        };
+        self.executor.journal.read(of_changed_files).await
+    }
+
+    fn fetched_ahead(&mut self) -> Option<&mut FetchedAhead> {
+        Some(&mut self.fetched_ahead)
     }
 
     fn report_progress(&mut self, state: State, detail: &str) {

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use muster_proto::Secret;
 use muster_proto::v1::progress::State;
 use muster_proto::v1::{
-    CommandOutput, CommandStep, FetchStep, FileStep, HttpRequest, Rule, Step, Text, step::Action,
-    step_output,
+    CommandOutput, CommandStep, ContentReference, FetchStep, FileStep, HttpRequest, Rule, Step,
+    Text, step::Action, step_output,
 };
 
 pub use error::StepError;
-pub use fetch::SMALL_FILE_BYTES;
+pub use fetch::{FetchedAhead, SMALL_FILE_BYTES};
 
 use crate::host::{FileError, Host, Output, ProcessError, Unlisted};
 use crate::link::Route;
@@ -45,6 +45,14 @@ pub trait StepObserver {
     async fn has_created(&self, path: &str) -> bool;
     /// Says how far the step has come, or what it waits for. `detail` may hold secrets.
     fn report_progress(&mut self, state: State, detail: &str);
+    /// The contents that the next steps will probably have to fetch.
+    async fn upcoming_references(&self) -> Vec<ContentReference> {
+        Vec::new()
+    }
+    /// Where those are kept until their steps run.
+    fn fetched_ahead(&mut self) -> Option<&mut FetchedAhead> {
+        None
+    }
 }
 
 /// Runs the step, and writes what it prints and how it ends to `log`. A step that finds nothing to

@@ -59,6 +59,7 @@ impl Agent for AgentService {
         let key = peer.key.id();
         let identity = peer.identity.clone();
         let request = request.into_inner();
+        transfer::check_count(&request)?;
         let packs = self.control.packs.borrow().clone();
         let of_own_plan = self.outboxes.find(key, &request, &packs);
         // A standby calls as the owner, since it has the CA's key.

@@ -8,7 +8,7 @@ use muster_core::render::file_set::Referenced;
 use muster_proto::Digest;
 use muster_proto::v1::FetchRequest;
 
-use super::transfer::Origin;
+use super::transfer::{Content, Origin};
 use crate::control::Outbox;
 
 /// The outbox of each node that is connected, by the node's key.
@@ -32,13 +32,20 @@ impl Outboxes {
         }
     }
 
-    /// `None` unless the request is for a file of the spec, and the node with this key is to have it.
+    /// `None` unless the request is for files of the spec, and the node with this key is to have them.
     pub fn find(&self, key: Digest, request: &FetchRequest, packs: &PackIndex) -> Option<Origin> {
-        let digest = request.sha256.parse().ok()?;
         let outbox = self.lock().get(&key)?.clone();
-        match outbox.referenced(digest)? {
-            Referenced::InMemory(bytes) => Some(Origin::Memory(bytes)),
-            Referenced::Pushed => packs.get(&digest).copied().map(Origin::Pack),
-        }
+        let find = |sha256: &String| {
+            let digest = sha256.parse().ok()?;
+            match outbox.referenced(digest)? {
+                Referenced::InMemory(bytes) => Some(Content::InMemory(bytes)),
+                Referenced::Pushed => packs.get(&digest).copied().map(Content::Packed),
+            }
+        };
+        let wanted = std::iter::once(&request.sha256).chain(&request.more_sha256);
+        wanted
+            .map(find)
+            .collect::<Option<_>>()
+            .map(Origin::Contents)
     }
 }

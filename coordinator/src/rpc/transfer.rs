@@ -1,6 +1,6 @@
 //! Release files and packs on their way in from an operator, and out to nodes. None passes through the control loop.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ pub const STALL_LIMIT: Duration = Duration::from_secs(60);
 const UNQUEUED_BYTES: u64 = 16 << 10;
 /// Each message is copied for its stream, and thousands of nodes may ask at once.
 const MEMORY_CHUNK_BYTES: usize = 32 << 10;
+
+const MAX_MORE_CONTENTS: usize = 100;
 
 pub const NOT_PUSHED: &str = "no operator has pushed this file";
 
@@ -121,49 +123,131 @@ pub async fn receive(
     Err(Status::unavailable("the file ended early"))
 }
 
-/// Where the bytes are that a caller has asked for.
+/// What a caller has asked for.
 pub enum Origin {
     ReleaseFile(Digest),
-    Pack(PackedFile),
-    Memory(Bytes),
+    /// Files of the spec, one after the other.
+    Contents(VecDeque<Content>),
+}
+
+pub enum Content {
+    InMemory(Bytes),
+    Packed(PackedFile),
 }
 
 impl Origin {
     pub fn release_file(request: &FetchRequest) -> Result<Self, Status> {
+        if !request.more_sha256.is_empty() {
+            return Err(Status::not_found(NOT_PUSHED));
+        }
         digest(&request.sha256).map(Self::ReleaseFile)
     }
 }
 
-enum Reader {
+pub fn check_count(request: &FetchRequest) -> Result<(), Status> {
+    if request.more_sha256.len() > MAX_MORE_CONTENTS {
+        return Err(Status::invalid_argument(
+            "too many files are asked for at once",
+        ));
+    }
+    Ok(())
+}
+
+impl Content {
+    fn size(&self) -> u64 {
+        match self {
+            Self::InMemory(bytes) => bytes.len() as u64,
+            Self::Packed(packed) => packed.size,
+        }
+    }
+
+    async fn open(self, artifacts: &Artifacts, offset: u64) -> io::Result<Open> {
+        Ok(match self {
+            Self::InMemory(bytes) => Open::Memory(bytes.slice(bytes.len().min(offset as usize)..)),
+            Self::Packed(packed) => {
+                let part = packed.offset..packed.offset.saturating_add(packed.size);
+                Open::File(FileChunks::open_part(&artifacts.path(packed.pack), part, offset).await?)
+            }
+        })
+    }
+}
+
+enum Open {
     File(FileChunks),
     /// The bytes that are left.
     Memory(Bytes),
 }
 
-impl Reader {
-    /// Returns a reader from `offset` on, and the size of the whole.
-    async fn open(artifacts: &Artifacts, origin: Origin, offset: u64) -> io::Result<(Self, u64)> {
-        let file = match origin {
-            Origin::Memory(bytes) => {
-                let size = bytes.len() as u64;
-                return Ok((Self::Memory(bytes.slice(offset.min(size) as usize..)), size));
-            }
-            Origin::ReleaseFile(digest) => {
-                FileChunks::open(&artifacts.path(digest), offset).await?
-            }
-            Origin::Pack(packed) => {
-                let part = packed.offset..packed.offset.saturating_add(packed.size);
-                FileChunks::open_part(&artifacts.path(packed.pack), part, offset).await?
-            }
-        };
-        let size = file.size;
-        Ok((Self::File(file), size))
-    }
-
+impl Open {
     async fn next(&mut self) -> io::Result<Bytes> {
         match self {
             Self::File(file) => file.next().await,
             Self::Memory(left) => Ok(left.split_to(left.len().min(MEMORY_CHUNK_BYTES))),
+        }
+    }
+}
+
+struct Reader {
+    artifacts: Artifacts,
+    current: Open,
+    later: VecDeque<Content>,
+    /// Of all the files together.
+    size: u64,
+}
+
+impl Reader {
+    async fn open(artifacts: Artifacts, origin: Origin, offset: u64) -> io::Result<Self> {
+        let (current, later, size) = match origin {
+            Origin::ReleaseFile(digest) => {
+                let file = FileChunks::open(&artifacts.path(digest), offset).await?;
+                let size = file.size;
+                (Open::File(file), VecDeque::new(), size)
+            }
+            Origin::Contents(mut contents) => {
+                let size = contents.iter().map(Content::size).sum();
+                let first = contents.pop_front().ok_or(io::ErrorKind::NotFound)?;
+                (first.open(&artifacts, offset).await?, contents, size)
+            }
+        };
+        Ok(Self {
+            artifacts,
+            current,
+            later,
+            size,
+        })
+    }
+
+    /// Returns an empty chunk at the end of the last file.
+    async fn next(&mut self) -> Result<Chunk, Status> {
+        let mut data = self.next_piece().await.map_err(unreadable)?;
+        if !self.later.is_empty() {
+            // Small files share a message.
+            let mut gathered = Vec::from(data);
+            while gathered.len() < MEMORY_CHUNK_BYTES {
+                let piece = self.next_piece().await.map_err(unreadable)?;
+                if piece.is_empty() {
+                    break;
+                }
+                gathered.extend_from_slice(&piece);
+            }
+            data = gathered.into();
+        }
+        Ok(Chunk {
+            size: self.size,
+            data,
+        })
+    }
+
+    async fn next_piece(&mut self) -> io::Result<Bytes> {
+        loop {
+            let piece = self.current.next().await?;
+            if !piece.is_empty() {
+                return Ok(piece);
+            }
+            let Some(next) = self.later.pop_front() else {
+                return Ok(piece);
+            };
+            self.current = next.open(&self.artifacts, 0).await?;
         }
     }
 }
@@ -174,14 +258,13 @@ pub async fn send(
     origin: Origin,
     offset: u64,
 ) -> Result<Chunks, Status> {
-    let (mut reader, size) = Reader::open(&artifacts, origin, offset)
+    let mut reader = Reader::open(artifacts.clone(), origin, offset)
         .await
         .map_err(unreadable)?;
     let (sender, chunks) = mpsc::channel(1);
-    if size <= UNQUEUED_BYTES {
-        let chunk = reader.next().await.map(|data| Chunk { size, data });
+    if reader.size <= UNQUEUED_BYTES {
         // The channel is new, and has room.
-        let _ = sender.try_send(chunk.map_err(unreadable));
+        let _ = sender.try_send(reader.next().await);
         return Ok(chunks.into());
     }
     tokio::spawn(async move {
@@ -191,8 +274,7 @@ pub async fn send(
             () = sender.closed() => return,
         };
         loop {
-            let chunk = reader.next().await.map(|data| Chunk { size, data });
-            let chunk = chunk.map_err(unreadable);
+            let chunk = reader.next().await;
             let last = !chunk.as_ref().is_ok_and(|chunk| !chunk.data.is_empty());
             if sender.send_timeout(chunk, STALL_LIMIT).await.is_err() || last {
                 return;

@@ -132,6 +132,7 @@ async fn copy(
     let request = FetchRequest {
         sha256: digest.to_string(),
         offset: incoming.partial.length(),
+        more_sha256: Vec::new(),
     };
     let mut chunks = active
         .fetch(request)

@@ -27,6 +27,7 @@ use super::{SOURCES, Totals, api};
 
 /// From this size on, a real agent fetches a file over a connection of its own.
 const LARGE_BYTES: u64 = 256 << 10;
+const MORE_IN_A_CALL: usize = 100;
 /// The step that notes the last `apply`.
 const STAMP_STEP: &str = "applied";
 /// Real machines would each make their own handshakes. These share the coordinator's processors,
@@ -56,7 +57,7 @@ async fn enrol(number: usize, name: &str, token: PoolToken) -> Route {
         addresses: [format!("127.1.{}.1", number % SOURCES).parse().unwrap()],
         tls: tls::client_config(ca, None).unwrap(),
     };
-    let key = rcgen::KeyPair::generate().unwrap();
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
     let signing_request = rcgen::CertificateParams::default().serialize_request(&key);
     let request = EnrolRequest {
         token: Some(token.to_secret()),
@@ -88,6 +89,10 @@ fn progress(state: State, step: &str) -> Option<Progress> {
         step: step.to_owned(),
         ..Progress::default()
     })
+}
+
+fn size_of(references: &[&ContentReference]) -> u64 {
+    references.iter().map(|it| it.size).sum()
 }
 
 struct Worker {
@@ -181,8 +186,9 @@ impl Worker {
                 .is_none_or(|it| it.digest != plan.digest)
         {
             let stamp = self.journal.get(STAMP_STEP).cloned();
+            self.fetch_changed_files(&plan.steps).await;
             for step in &plan.steps {
-                self.take_step(&plan.digest, step).await;
+                self.take_step(&plan.digest, step);
             }
             self.set_plan_state(&plan.digest, State::Done, "");
             self.report_any_change();
@@ -207,7 +213,7 @@ impl Worker {
         });
     }
 
-    async fn take_step(&mut self, plan: &str, step: &Step) {
+    fn take_step(&mut self, plan: &str, step: &Step) {
         match &step.action {
             Some(Action::Keep(_) | Action::Wait(_)) => return,
             Some(Action::Remove(_)) => {
@@ -215,11 +221,6 @@ impl Worker {
                 return self.removed.push(step.name.clone());
             }
             _ if self.journal.get(&step.name) == Some(&step.fingerprint) => return,
-            Some(Action::File(file)) => {
-                if let Some(reference) = &file.reference {
-                    self.fetch(reference).await;
-                }
-            }
             Some(Action::Command(_) | Action::Service(_)) => {
                 self.set_plan_state(plan, State::Running, &step.name);
                 self.report_any_change();
@@ -231,12 +232,35 @@ impl Worker {
         self.report.journal.insert(name, fingerprint);
     }
 
-    async fn fetch(&mut self, reference: &ContentReference) {
-        let request = FetchRequest {
-            sha256: reference.sha256.clone(),
-            offset: 0,
+    /// Small files share a call, as those of a real agent do.
+    async fn fetch_changed_files(&self, steps: &[Step]) {
+        let mut batch: Vec<&ContentReference> = Vec::new();
+        for step in steps {
+            let Some(Action::File(file)) = &step.action else {
+                continue;
+            };
+            let has_changed = self.journal.get(&step.name) != Some(&step.fingerprint);
+            let Some(reference) = file.reference.as_ref().filter(|_| has_changed) else {
+                continue;
+            };
+            if batch.len() > MORE_IN_A_CALL || size_of(&batch) + reference.size >= LARGE_BYTES {
+                self.fetch(&std::mem::take(&mut batch)).await;
+            }
+            batch.push(reference);
+        }
+        self.fetch(&batch).await;
+    }
+
+    async fn fetch(&self, references: &[&ContentReference]) {
+        let [first, more @ ..] = references else {
+            return;
         };
-        let mut client = if reference.size >= LARGE_BYTES {
+        let request = FetchRequest {
+            sha256: first.sha256.clone(),
+            offset: 0,
+            more_sha256: more.iter().map(|it| it.sha256.clone()).collect(),
+        };
+        let mut client = if first.size >= LARGE_BYTES {
             self.route.dial().await
         } else {
             self.link.clone()
@@ -247,7 +271,7 @@ impl Worker {
             self.count(&chunk);
             size += chunk.data.len() as u64;
         }
-        assert_eq!(size, reference.size);
+        assert_eq!(size, size_of(references));
     }
 
     fn set_task_state(&mut self, id: &str, state: State, step: &str) {

@@ -13,7 +13,7 @@ use muster_proto::v1::{Chunk, FetchRequest, FetchStep};
 use tokio::time::Instant;
 use tonic::codegen::Bytes;
 
-pub use referenced::{SMALL_FILE_BYTES, write_referenced};
+pub use referenced::{FetchedAhead, SMALL_FILE_BYTES, write_referenced};
 pub use web::leaves_machine;
 
 use super::{StepError, StepObserver};
@@ -164,6 +164,7 @@ async fn from_coordinator(
     let request = FetchRequest {
         sha256: step.sha256.clone(),
         offset: transfer.partial.length(),
+        more_sha256: Vec::new(),
     };
     let mut chunks = client.fetch(request).await.map_err(stopped)?.into_inner();
     while let Some(Chunk { size, data }) = chunks.message().await.map_err(stopped)? {

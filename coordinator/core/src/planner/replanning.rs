@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use muster_proto::NodeName;
 use muster_proto::v1::Assignment;
 
+use super::assignment::Inspect;
 use super::context::{Context, EnrolledNode};
 use super::operations::rollout;
 use super::{Planner, assignment};
@@ -84,7 +85,7 @@ impl Planner {
             let has_its_turn = !cx.fleet.has_deferred() && budget.has_room(cx);
             if has_its_turn || cannot_wait(cx, &name) {
                 cx.fleet.end_deferral(&name);
-                self.update_assignment(&name, now);
+                self.update_assignment(&name, &mut |_, _| (), now);
                 budget.spend();
                 planned.insert(name);
             } else {
@@ -94,7 +95,7 @@ impl Planner {
         while budget.has_room(&self.context)
             && let Some(name) = self.context.fleet.next_deferred()
         {
-            self.update_assignment(&name, now);
+            self.update_assignment(&name, &mut |_, _| (), now);
             budget.spend();
             planned.insert(name);
         }
@@ -110,17 +111,18 @@ impl Planner {
     pub(crate) fn update_assignments_of(
         &mut self,
         is_wanted: impl Fn(&NodeName) -> bool,
+        inspect: Inspect,
         now: Time,
     ) {
         self.collect_changes();
         let mut names = self.context.fleet.take_stale();
         names.extend(std::iter::from_fn(|| self.context.fleet.next_deferred()));
         for name in names.iter().filter(|name| is_wanted(name)) {
-            self.update_assignment(name, now);
+            self.update_assignment(name, inspect, now);
         }
     }
 
-    fn update_assignment(&mut self, name: &NodeName, now: Time) -> Option<()> {
+    fn update_assignment(&mut self, name: &NodeName, inspect: Inspect, now: Time) -> Option<()> {
         let cx = &mut self.context;
         let node = cx.node(name)?;
         let address = assignment::address::of(cx, node, node.facts()?);
@@ -133,7 +135,7 @@ impl Planner {
         }
 
         let node = cx.node(name)?;
-        let (assignment, mut planned) = assignment::build(cx, node, address)?;
+        let (assignment, mut planned) = assignment::build(cx, node, address, inspect)?;
         let last_sent = node.planned()?.sent;
         let shared = planned.files.clone().filter(|_| planned.shares_files);
         let size = assignment::sharing::check_size(&assignment, shared.as_ref(), node);
@@ -161,7 +163,7 @@ impl Planner {
         let cx = &self.context;
         let node = cx.node(name)?;
         let address = assignment::address::of(cx, node, node.facts()?);
-        assignment::build(cx, node, address).map(|(assignment, _)| assignment)
+        assignment::build(cx, node, address, &mut |_, _| ()).map(|(assignment, _)| assignment)
     }
 }
 

@@ -26,7 +26,7 @@ const RESULT_BYTES: usize = 512;
 #[derive(Clone, Default)]
 pub struct RenderCache {
     pub(super) of_spec: Arc<OfSpec>,
-    pub(super) rosters: Arc<OnceLock<RosterValues>>,
+    pub(super) of_rosters: Arc<OfRosters>,
     pub(super) results: Arc<Results>,
 }
 
@@ -41,11 +41,21 @@ pub(super) struct OfSpec {
     pub layouts: Table<String, Arc<Layout>>,
 }
 
+#[derive(Default)]
+pub(super) struct OfRosters {
+    pub values: OnceLock<RosterValues>,
+    /// Stands for a layout's templates and all that they read but the node, by the layers and the
+    /// endpoint. It is `None` while one of them waits for something.
+    pub templates_digests: Table<String, Option<Digest>>,
+}
+
 /// These outlast a spec, and the planner shares them with its previews.
 #[derive(Default)]
 pub(super) struct Results {
     pub texts: Generations<Text>,
     pub files: Generations<SharedStep>,
+    /// The files of all of a node's templates, which spares a look for each.
+    pub file_lists: Generations<Vec<Arc<SharedStep>>>,
     pub work: AtomicU64,
 }
 
@@ -59,7 +69,7 @@ impl RenderCache {
 
     pub(crate) fn for_new_rosters(&self) -> Self {
         Self {
-            rosters: Arc::default(),
+            of_rosters: Arc::default(),
             ..self.clone()
         }
     }
@@ -68,6 +78,7 @@ impl RenderCache {
     /// about to be planned again.
     pub(crate) fn drop_unused(&self) {
         lock(&self.results.texts.0).begin_generation();
+        lock(&self.results.file_lists.0).begin_generation();
         lock(&self.results.files.0).begin_generation();
     }
 
@@ -108,7 +119,7 @@ impl<K: Hash + Eq, V: Clone> Table<K, V> {
 /// What a template has given, or why it has failed.
 pub(super) type Outcome<T> = Result<Arc<T>, Arc<str>>;
 
-/// Results of which those that go unused for a whole generation are dropped.
+/// A result is dropped once it has gone unused for a whole generation, and no plan holds it.
 pub(super) struct Generations<T>(Mutex<TwoGenerations<T>>);
 
 struct TwoGenerations<T> {
@@ -130,7 +141,13 @@ impl<T> Default for Generations<T> {
 
 impl<T> TwoGenerations<T> {
     fn begin_generation(&mut self) {
-        self.previous = std::mem::take(&mut self.current);
+        let older = std::mem::replace(&mut self.previous, std::mem::take(&mut self.current));
+        let is_held =
+            |outcome: &Outcome<T>| outcome.as_ref().is_ok_and(|it| Arc::strong_count(it) > 1);
+        let held = older
+            .into_iter()
+            .filter(|(_, (outcome, _))| is_held(outcome));
+        self.previous.extend(held);
         self.current_bytes = 0;
     }
 

@@ -200,7 +200,7 @@ pub enum Referenced {
 pub struct FileSet {
     pub(super) layout: Arc<Layout>,
     /// One for each of the layout's templates, in their order.
-    pub(super) rendered: Arc<[Arc<SharedStep>]>,
+    pub(super) rendered: Arc<Vec<Arc<SharedStep>>>,
 }
 
 impl FileSet {

@@ -10,12 +10,13 @@ use muster_proto::encoding::without_byte_order_mark;
 use muster_proto::v1::step::Action;
 use muster_proto::v1::{FileStep, FolderStep, Step};
 use prost::Message;
+use serde_json::json;
 
 use super::file_set::{self, FileSet, SharedStep, Totals};
 use super::files::{self, Body};
 use super::parsed::Template;
-use super::step;
 use super::templates::{Filled, Keeping, Scope};
+use super::{step, variables};
 use crate::model::{Content, Reason};
 use crate::spec::{Layer, Placement};
 
@@ -305,13 +306,67 @@ impl Layout {
         found.is_ok() || self.under.as_ref().is_some_and(|under| under.has(path))
     }
 
+    /// Stands for all the templates and for what they could read. `None` if there are none, or
+    /// if something that one of them needs is not known.
+    fn digest_of_inputs(&self, scope: &Scope) -> Option<Digest> {
+        let node = scope.node.as_ref().filter(|_| !self.templates.is_empty())?;
+        let layers = Vec::from_iter(scope.layers.iter().map(|layer| &layer.path));
+        let context = format!("{layers:?} {:?}", scope.endpoint.as_ref().ok());
+        let digests = &scope.cache.of_rosters.templates_digests;
+        let shared = digests.get_or_make(&context, || {
+            let without_node = Scope {
+                node: None,
+                ..scope.clone()
+            };
+            let mut hasher = Hasher::default();
+            let roles = scope.spec.pools.get(node.pool).map(|pool| &pool.roles);
+            hasher.update(
+                json!([roles, scope.spec.endpoint.floating])
+                    .to_string()
+                    .as_bytes(),
+            );
+            for file in &self.templates {
+                let variables = without_node
+                    .variables(&file.file.path, &file.template, None)
+                    .ok()?;
+                hasher.update(
+                    variables
+                        .digest_without_node(file.digest.as_bytes())
+                        .as_bytes(),
+                );
+            }
+            Some(hasher.finish())
+        })?;
+        Some(variables::digest_of_node(
+            shared,
+            node,
+            scope.external_address().ok()?,
+        ))
+    }
+
     /// `scope` must have the layers that this was made from.
     pub fn render(self: Arc<Self>, scope: &Scope) -> Result<FileSet, Reason> {
         if let Some(fault) = &self.fault {
             return Err(fault.clone());
         }
+        let lists = &scope.cache.results.file_lists;
+        let key = self.digest_of_inputs(scope);
+        if let Some(Ok(rendered)) = key.and_then(|key| lists.get(key)) {
+            return Ok(FileSet {
+                layout: self,
+                rendered,
+            });
+        }
         let rendered = self.templates.iter().map(|it| it.render(scope));
-        let rendered = rendered.collect::<Result<_, _>>()?;
+        let rendered = Arc::new(rendered.collect::<Result<Vec<_>, _>>()?);
+        if let Some(key) = key {
+            // The list keeps its files alive.
+            let sizes = rendered.iter().filter(|it| it.is_of_node);
+            let bytes = sizes
+                .map(|it| it.brief().encoded_len() + it.content_bytes())
+                .sum();
+            lists.insert(key, Ok(rendered.clone()), bytes);
+        }
         Ok(FileSet {
             layout: self,
             rendered,

@@ -309,7 +309,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Fails if the template needs something that is not known yet.
-    fn variables<'b>(
+    pub(super) fn variables<'b>(
         &'b self,
         what: &str,
         template: &'b Template,

@@ -10,12 +10,13 @@ use minijinja::value::{Enumerator, Object, Serde};
 use muster_proto::digest::Hasher;
 use muster_proto::v1::{Facts, Instance, OperatingSystem};
 use muster_proto::{Digest, Host};
+use prost::Message;
 use serde_json::{Value as Json, json};
 
 use super::cache::Table;
 use super::parsed::Template;
 use super::settings;
-use super::templates::{Rosters, Scope};
+use super::templates::{Rosters, Scope, Subject};
 use crate::model::Inputs;
 use crate::spec::{Layer, Settings, Spec};
 
@@ -197,6 +198,26 @@ impl Object for Root {
     }
 }
 
+/// Stands for all that any template could read of the node.
+pub(super) fn digest_of_node(
+    shared: Digest,
+    node: &Subject,
+    external_address: Option<IpAddr>,
+) -> Digest {
+    let Subject {
+        name,
+        pool,
+        facts,
+        address,
+    } = node;
+    let of_spec = json!([name, pool, address.as_ref().ok(), external_address]);
+    let mut hasher = Hasher::default();
+    hasher.update(shared.as_bytes());
+    hasher.update(of_spec.to_string().as_bytes());
+    hasher.update(&facts.encode_to_vec());
+    hasher.finish()
+}
+
 /// What one template may read in one scope.
 pub(super) struct Variables<'a> {
     pub scope: &'a Scope<'a>,
@@ -254,7 +275,10 @@ impl<'a> Variables<'a> {
 
     fn pools(&self) -> impl Iterator<Item = (&'a str, &'a (Digest, Value))> {
         let Scope { rosters, cache, .. } = self.scope;
-        let RosterValues(values) = cache.rosters.get_or_init(|| RosterValues::new(rosters));
+        let RosterValues(values) = cache
+            .of_rosters
+            .values
+            .get_or_init(|| RosterValues::new(rosters));
         let keys = self
             .template
             .pools

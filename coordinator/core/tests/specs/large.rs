@@ -211,3 +211,28 @@ fn a_nodes_own_files_are_laid_over_its_pools() {
     let refusal = muster_core::check("spec", &spec("/e: {content: own}"), &[]).unwrap_err();
     assert!(refusal.to_string().contains("/e/f lies inside /e"));
 }
+
+#[test]
+fn a_file_follows_each_thing_that_its_template_reads() {
+    let spec = |value: u32| {
+        format!(
+            "{BARE}vars: {{x: {value}}}\nhost: {{files: {{/a: {{template: true, \
+             content: '{{{{ vars.x }}}} {{{{ node.os_version }}}} {{{{ pools.all | length }}}}'}}}}}}"
+        )
+    };
+    let content = |fleet: &mut Fleet| {
+        for _ in 0..4 {
+            fleet.advance();
+        }
+        fleet.machine("n0").files["/a"].clone()
+    };
+    let mut fleet = bare_fleet(1);
+    fleet.apply(&spec(1));
+    assert_eq!(content(&mut fleet), "1 12 1");
+    fleet.apply(&spec(2));
+    assert_eq!(content(&mut fleet), "2 12 1");
+    fleet.machine("n0").os[1] = "13".to_owned();
+    assert_eq!(content(&mut fleet), "2 13 1");
+    fleet.boot("n1", Machine::debian("all", "10.1.0.1"));
+    assert_eq!(content(&mut fleet), "2 13 2");
+}

@@ -30,6 +30,7 @@ pub(crate) struct Draft {
     /// The steps for `host.files`, if `steps` has the marker that stands for them.
     pub files: Option<FileSet>,
     pub probes: Vec<Probe>,
+    pub address: Option<IpAddr>,
     pub obstacle: Option<Reason>,
     pub remark: Option<Reason>,
     /// Where the distro's own steps are.
@@ -87,6 +88,7 @@ pub(super) fn make(
         ..target::scope(cx, node, facts, address.clone())
     };
     let mut draft = Draft {
+        address: address.clone().ok(),
         obstacle: address.clone().err(),
         ..Draft::default()
     };

@@ -14,8 +14,8 @@ pub(crate) mod target;
 
 use std::net::IpAddr;
 
-use muster_proto::Digest;
 use muster_proto::v1::{Assignment, Impact, Plan, Step};
+use muster_proto::{Digest, NodeName};
 use prost::Message;
 
 pub(crate) use holding::is_running;
@@ -32,13 +32,18 @@ use crate::render::step;
 pub(super) const RUNNING_FILE: &str = "/var/lib/muster-agent/running.json";
 pub(super) const RUNNING_PROBE: &str = "running";
 
-/// Returns `None` until the node has reported its facts.
+/// Is shown a node's draft on the way to its assignment.
+pub(crate) type Inspect<'a> = &'a mut dyn FnMut(&NodeName, &draft::Draft);
+
+/// Returns `None` until the node has reported its facts. `inspect` sees the steps before any is held.
 pub(super) fn build(
     cx: &Context,
     node: EnrolledNode,
     address: Result<IpAddr, Reason>,
+    inspect: Inspect,
 ) -> Option<(Assignment, Planned)> {
     let mut draft = draft::make(cx, node, address, corrections::revision_of(cx, node))?;
+    inspect(node.name, &draft);
     let journal = &node.report()?.journal;
     let rebooting = match requests::step::reboot_cause(cx, node) {
         Some(cause) => vec![cause.to_owned()],

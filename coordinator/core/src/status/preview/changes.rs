@@ -1,10 +1,14 @@
 //! What a spec would change on one node, and what that would cost.
 
+use std::collections::HashMap;
+
+use muster_proto::NodeName;
 use muster_proto::v1::{ChangeGroup, Impact, StepChange};
 
 use super::files::FileChanges;
 use crate::distro::api;
-use crate::planner::assignment::{draft, drift};
+use crate::planner::assignment::draft::{self, Draft};
+use crate::planner::assignment::drift;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::disruption::budget;
 use crate::planner::operations::rollout;
@@ -21,23 +25,71 @@ pub(super) fn described(step: &str, verb: &str, impact: Impact) -> StepChange {
     }
 }
 
+/// How one node's steps differ between two specs.
+pub(super) struct StepComparison {
+    changes: Vec<StepChange>,
+    /// The name and the impact of each new step that could be held.
+    disruptive: Vec<(String, Impact)>,
+}
+
+/// Compares drafts as the planner makes them, so that they need be neither kept nor made again.
+pub(super) struct StepComparisons<'a> {
+    before: &'a Context,
+    files: FileChanges,
+    noted: HashMap<NodeName, StepComparison>,
+}
+
+impl<'a> StepComparisons<'a> {
+    pub fn new(before: &'a Context) -> Self {
+        Self {
+            before,
+            files: FileChanges::default(),
+            noted: HashMap::new(),
+        }
+    }
+
+    fn compare(&mut self, name: &NodeName, new: &Draft) -> StepComparison {
+        let node = self.before.node(name);
+        let old = node.map(|node| draft::of_target(self.before, node));
+        let address = new.address.map(|address| address.to_string());
+        let particulars = [
+            (address.unwrap_or_default(), "<address>"),
+            (name.to_string(), "<name>"),
+        ];
+        let disruptive = new.steps.iter().filter(|it| it.impact() >= Impact::Restart);
+        StepComparison {
+            changes: self
+                .files
+                .between(&old.unwrap_or_default(), new, &particulars),
+            disruptive: disruptive
+                .map(|it| (it.name.clone(), it.impact()))
+                .collect(),
+        }
+    }
+
+    pub fn note(&mut self, name: &NodeName, new: &Draft) {
+        let comparison = self.compare(name, new);
+        self.noted.insert(name.clone(), comparison);
+    }
+
+    /// The servers' and balancers' plans depend on one another, so theirs are made once more now
+    /// that all are known.
+    pub fn take(&mut self, after: &Context, node: EnrolledNode) -> StepComparison {
+        let noted = self.noted.remove(node.name);
+        let noted = noted.filter(|_| !node.pool.is_infrastructure());
+        noted.unwrap_or_else(|| self.compare(node.name, &draft::of_target(after, node)))
+    }
+}
+
 /// `node` is as it stands `after` the spec is applied.
 pub(super) fn of_node(
     before: &Context,
     after: &Context,
     node: EnrolledNode,
-    files: &mut FileChanges,
+    steps: StepComparison,
 ) -> ChangeGroup {
     let old_node = before.node(node.name);
-    let old_plan = old_node
-        .map(|old| draft::of_target(before, old))
-        .unwrap_or_default();
-    let new_plan = draft::of_target(after, node);
-    let particulars = [
-        (node.address_text(), "<address>"),
-        (node.name.to_string(), "<name>"),
-    ];
-    let mut changes = files.between(&old_plan, &new_plan, &particulars);
+    let mut changes = steps.changes;
 
     let held = node
         .planned()
@@ -50,13 +102,9 @@ pub(super) fn of_node(
             change.set_impact(Impact::None);
         }
     }
-    for step in new_plan
-        .steps
-        .iter()
-        .filter(|step| held.contains(&step.name))
-    {
-        if changes.iter().all(|change| change.step != step.name) {
-            changes.push(described(&step.name, STILL_DUE, step.impact()));
+    for (step, impact) in &steps.disruptive {
+        if held.contains(step) && changes.iter().all(|change| change.step != *step) {
+            changes.push(described(step, STILL_DUE, *impact));
         }
     }
 

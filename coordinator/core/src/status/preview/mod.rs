@@ -13,6 +13,7 @@ use muster_proto::{NodeName, PoolName};
 use crate::distro::api;
 use crate::model::{Inputs, Time};
 use crate::planner::apply::risks;
+use crate::planner::assignment::draft::Draft;
 use crate::planner::assignment::is_running;
 use crate::planner::context::{Context, EnrolledNode};
 use crate::planner::operations::rollout;
@@ -44,7 +45,7 @@ impl Planner {
     }
 
     /// The same if the spec needs consent, and otherwise without groups or notes. It then renders
-    /// each running node's plan once, and not every node's three times.
+    /// each running node's plan once, and not every node's twice.
     pub fn preview_if_disruptive(
         &self,
         spec: Spec,
@@ -93,10 +94,18 @@ impl Planner {
         let is_compared = |name: &NodeName| {
             breadth == Breadth::All || before.node(name).is_some_and(|it| is_running(before, it))
         };
-        copy.update_assignments_of(|name| is_compared(name) && !is_abandoned(), now);
+        let mut steps = changes::StepComparisons::new(before);
+        // Most nodes are not at risk, so their drafts are not compared unless all are.
+        let mut inspect = |name: &NodeName, draft: &Draft| {
+            if breadth == Breadth::All {
+                steps.note(name, draft);
+            }
+        };
+        let is_wanted = |name: &NodeName| is_compared(name) && !is_abandoned();
+        copy.update_assignments_of(is_wanted, &mut inspect, now);
         let after = copy.context();
 
-        let mut groups = group_alike(before, after, breadth, is_abandoned);
+        let mut groups = group_alike(before, after, steps, breadth, is_abandoned);
         if is_abandoned() {
             return Err(Declined::abandoned());
         }
@@ -128,6 +137,7 @@ impl Planner {
 fn group_alike(
     before: &Context,
     after: &Context,
+    mut steps: changes::StepComparisons,
     breadth: Breadth,
     is_abandoned: &dyn Fn() -> bool,
 ) -> Vec<ChangeGroup> {
@@ -145,9 +155,8 @@ fn group_alike(
 
     let mut groups: Vec<ChangeGroup> = Vec::new();
     let mut positions = HashMap::new();
-    let mut file_changes = files::FileChanges::default();
     for node in nodes.into_iter().take_while(|_| !is_abandoned()) {
-        let own = changes::of_node(before, after, node, &mut file_changes);
+        let own = changes::of_node(before, after, node, steps.take(after, node));
         if own.changes.is_empty() {
             continue;
         }
