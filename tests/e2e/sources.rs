@@ -7,6 +7,7 @@ use muster_proto::v1::FetchRequest;
 use muster_proto::v1::agent_client::AgentClient;
 use muster_tests::loopback::Site;
 use muster_tests::programs::{Background, Ran};
+use muster_tests::relay::Relay;
 
 use crate::mode;
 use crate::trust::{channel, stolen_from_n1};
@@ -56,7 +57,10 @@ fn written_by(process: &Background) -> u64 {
 #[test]
 fn large_sources_arrive_whole_and_only_what_changes_is_written_again() {
     let mut site = site();
+    let relay = Relay::to(&site.address);
+    let direct = std::mem::replace(&mut site.address, relay.address.to_string());
     let agent = site.agent("n1", "nodes", 1);
+    site.address = direct;
     site.wait();
     for number in 0..FILES {
         let path = format!("n1/srv/tree/{}/{number}", number % 7);
@@ -87,15 +91,18 @@ fn large_sources_arrive_whole_and_only_what_changes_is_written_again() {
 
     // The first change after that begins the journal's log anew.
     apply(&site);
-    let before = written_by(&agent);
+    let (before, passed) = (written_by(&agent), relay.passed_bytes());
     site.write("tree/3/3", "changed again\n");
     apply(&site);
     let journal = site.read("n1/var/lib/muster-agent/journal.json");
     assert!(written_by(&agent) - before < journal.len() as u64 / 2);
+    assert!(relay.passed_bytes() - passed < 5000);
 
+    // A new connection gets the whole plan, and none of the contents.
+    let before = relay.passed_bytes();
     site.serve(&[]);
     apply(&site);
-    assert!(written_by(site.coordinator()) < 1 << 20);
+    assert!(relay.passed_bytes() - before < 200_000);
     assert_eq!(placed.metadata().unwrap().ino(), inode);
 
     // The size is the same, so only the content tells.

@@ -5,7 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 pub struct Relay {
@@ -17,6 +17,7 @@ pub struct Relay {
 struct Flags {
     is_silent: AtomicBool,
     has_ended: AtomicBool,
+    passed_bytes: AtomicU64,
 }
 
 impl Relay {
@@ -62,6 +63,11 @@ impl Relay {
         relay
     }
 
+    /// What a relay of [`Relay::to`] has passed on so far, in both directions.
+    pub fn passed_bytes(&self) -> u64 {
+        self.flags.passed_bytes.load(Ordering::SeqCst)
+    }
+
     /// While a relay of [`Relay::to`] is silent, its connections stay open and pass no bytes.
     pub fn set_silent(&self, is_silent: bool) {
         self.flags.is_silent.store(is_silent, Ordering::SeqCst);
@@ -83,6 +89,9 @@ fn pass(mut from: &TcpStream, mut to: &TcpStream, flags: &Flags) {
         while flags.is_silent.load(Ordering::SeqCst) {
             std::thread::sleep(Duration::from_millis(20));
         }
+        flags
+            .passed_bytes
+            .fetch_add(length as u64, Ordering::SeqCst);
         if to.write_all(&buffer[..length]).is_err() {
             break;
         }
