@@ -306,7 +306,7 @@ fn the_database_holds_nothing_readable_and_a_changed_or_newer_store_is_refused_u
             "UPDATE muster_records SET key = 'other' WHERE kind = 'applied'",
             "the applied other record is damaged",
         ),
-        ("UPDATE muster_lease SET version = 2", "version 2 is newer"),
+        ("UPDATE muster_lease SET version = 3", "version 3 is newer"),
     ] {
         database.sql(change);
         let before = database.sql("SELECT * FROM muster_records ORDER BY kind");
