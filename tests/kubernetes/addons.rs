@@ -1,6 +1,6 @@
 //! Add-ons and autoscaled pools on a running cluster.
 
-use muster_tests::lab::{COORDINATOR, LIMIT, Lab, Machine};
+use muster_tests::lab::{self, COORDINATOR, LIMIT, Lab, Machine};
 use muster_tests::programs::{self, Ran};
 use muster_tests::{find_node, until};
 
@@ -52,7 +52,7 @@ fn apply(lab: &Lab, set: &str) {
     .ok();
 }
 
-/// A manifest and a chart that are too large to be sent with the spec, and files of values.
+/// A manifest and a chart that are too large to be sent with the spec, files of values, and Helm.
 fn write_large_sources(lab: &Lab) {
     let config_map = |number| {
         let text = "x".repeat(900_000);
@@ -72,6 +72,7 @@ fn write_large_sources(lab: &Lab) {
     );
     lab.write("first.yaml", "{a: first, b: first, c: first}");
     lab.write("second.yaml", "{b: '{{ cluster.name }}', c: second}");
+    std::fs::copy(lab::tool("helm"), lab.file("lab/baked/usr/local/bin/helm")).unwrap();
 }
 
 #[test]

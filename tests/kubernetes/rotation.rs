@@ -88,7 +88,8 @@ fn a_released_cluster_gets_a_new_ca_while_machines_of_the_released_image_enrol()
             &format!("{} has an agent that is too old", WITH_OLD.name),
         );
         refused.fails(1, &format!("{} is offline", WORKERS[1].name));
-        assert!(!refused.stderr.contains(WITH_NEW.name));
+        let (warnings, locked_out) = refused.stderr.split_once("would be locked out:").unwrap();
+        assert!(warnings.contains(WITH_NEW.name) && !locked_out.contains(WITH_NEW.name));
 
         lab.power("power-on", WORKERS[1]);
         lab.node(WORKERS[1], "ready", "");
