@@ -30,7 +30,7 @@ pub struct Provenance {
 pub struct SpecHistory {
     /// The oldest is first.
     specs: Vec<EarlierSpec>,
-    /// The files of all those specs' sources. Most specs share most of them.
+    /// The files of all those specs' sources, apart from those that the applied spec has too.
     files: BTreeMap<Digest, SourceFile>,
 }
 
@@ -80,6 +80,20 @@ impl EarlierSpec {
     }
 }
 
+fn digest_of(file: &SourceFile) -> Digest {
+    let executable = u8::from(file.executable);
+    match &file.pushed {
+        // No file with bytes of its own begins with 2 or 3 here.
+        Some(pushed) => Digest::of([&[executable + 2], &pushed.sha256.as_bytes()[..]].concat()),
+        None => Digest::of([&[executable], &file.bytes[..]].concat()),
+    }
+}
+
+fn by_digest(inputs: &Inputs) -> BTreeMap<Digest, &SourceFile> {
+    let files = inputs.sources.values().flat_map(Content::files);
+    files.map(|file| (digest_of(file), file)).collect()
+}
+
 impl SpecHistory {
     const MAX_SPECS: usize = 50;
     /// The history is written whole with each new spec, and is in every backup.
@@ -103,7 +117,7 @@ impl SpecHistory {
             .map(|earlier| (earlier.generation, &earlier.provenance))
     }
 
-    /// Returns `None` unless that spec is kept. `present` has the applied spec's secrets.
+    /// Returns `None` unless that spec is kept. `present` has the applied spec's files and secrets.
     pub fn recall(&self, generation: u64, present: &Inputs) -> Option<RecalledSpec> {
         let earlier = self.specs.iter().find(|it| it.generation == generation)?;
         let mut inputs = Inputs {
@@ -111,8 +125,10 @@ impl SpecHistory {
             packs: earlier.packs.clone(),
             ..Inputs::default()
         };
+        let present_files = by_digest(present);
         for (path, source) in &earlier.sources {
-            inputs.sources.insert(path.clone(), self.content(source)?);
+            let content = self.content(source, &present_files)?;
+            inputs.sources.insert(path.clone(), content);
         }
         let mut missing_secrets = BTreeSet::new();
         for name in &earlier.secrets {
@@ -131,8 +147,17 @@ impl SpecHistory {
         })
     }
 
-    fn content(&self, source: &SourceDigests) -> Option<Content> {
-        let file = |digest: &Digest| self.files.get(digest).cloned();
+    fn content(
+        &self,
+        source: &SourceDigests,
+        present: &BTreeMap<Digest, &SourceFile>,
+    ) -> Option<Content> {
+        let file = |digest: &Digest| {
+            self.files
+                .get(digest)
+                .or(present.get(digest).copied())
+                .cloned()
+        };
         Some(match source {
             SourceDigests::File(digest) => Content::File(file(digest)?),
             SourceDigests::Folder(digests) => {
@@ -145,13 +170,16 @@ impl SpecHistory {
         })
     }
 
+    /// The history is stored with the applied spec, so the files of that need no second copy.
+    pub(crate) fn without_files_of(mut self, applied: &Inputs) -> Self {
+        for digest in by_digest(applied).keys() {
+            self.files.remove(digest);
+        }
+        self
+    }
+
     fn add_file(&mut self, file: &SourceFile) -> Digest {
-        let executable = u8::from(file.executable);
-        let digest = match &file.pushed {
-            // No file with bytes of its own begins with 2 or 3 here.
-            Some(pushed) => Digest::of([&[executable + 2], &pushed.sha256.as_bytes()[..]].concat()),
-            None => Digest::of([&[executable], &file.bytes[..]].concat()),
-        };
+        let digest = digest_of(file);
         self.files.entry(digest).or_insert_with(|| file.clone());
         digest
     }
@@ -269,6 +297,27 @@ mod tests {
         let loaded: SpecHistory = serde_json::from_str(&stored).unwrap();
         let recalled = loaded.recall(2, &Inputs::default()).unwrap();
         assert_eq!(recalled.inputs, with_file(2, 0, 100_000).inputs);
+    }
+
+    #[test]
+    fn a_file_of_the_applied_spec_is_not_stored_again_and_returns_when_that_spec_does() {
+        let mut history = SpecHistory::default();
+        history.add(with_file(1, 7, 100));
+        let second = with_file(2, 7, 100);
+        let mut history = history.without_files_of(&second.inputs);
+        assert!(history.files.is_empty());
+        assert_eq!(
+            history.recall(1, &second.inputs).unwrap().inputs,
+            second.inputs
+        );
+
+        history.add(second);
+        let third = with_file(3, 8, 100).inputs;
+        let history = history.without_files_of(&third);
+        assert_eq!(
+            history.recall(1, &third).unwrap().inputs,
+            with_file(1, 7, 100).inputs
+        );
     }
 
     #[test]

@@ -109,7 +109,7 @@ impl Config {
     /// Takes a new spec, whose number follows both the last one and that of a restored backup.
     pub fn replace_spec(&mut self, spec: Spec, inputs: Inputs, provenance: Provenance) {
         let generation = self.applied.generation.max(self.restored_generation) + 1;
-        let history = self.applied.history_with_itself();
+        let history = self.applied.history_with_itself().without_files_of(&inputs);
         self.packs = Arc::new(inputs.pack_index());
         self.applied = Applied {
             spec,
