@@ -85,7 +85,7 @@ terraform: $(BUILD_PROGRAMS)
 	MUSTER_BIN_DIR=$(PROGRAMS) tests/terraform/quick
 	MUSTER_BIN_DIR=$(PROGRAMS) $(SUDO) tests/terraform/lab
 
-## Each target beside its baseline, in about 30 minutes. `make bench ONLY=fleet` runs one of start, hardware, transfer, snapshot, fleet and cluster.
+## Each target beside its baseline, in some hours. `make bench ONLY=fleet` runs one part; docs/internals/performance.md lists them.
 bench: dist
 	$(SUDO) tests/lab/lab build
 	tools=$$(tests/bench/tools) && MUSTER_BENCH_TOOLS=$$tools MUSTER_BIN_DIR=$(CURDIR)/dist $(CARGO) bench --package muster-tests --bench targets --locked \

@@ -21,7 +21,7 @@ pub fn content(edition: u8) -> String {
     String::from(char::from(b'a' + edition)).repeat(FILE_BYTES)
 }
 
-/// What the coordinator sends for that file, and so what the bare server does.
+/// What the bare server sends. The coordinator adds two steps that only leave notes in the journal.
 pub fn plan(edition: u8) -> Plan {
     let mut steps = vec![files::placed(FILE, content(edition), 0o644)];
     step::fingerprint(&mut steps);
@@ -84,13 +84,13 @@ impl Fleet {
             .for_each(|node| drop(self.runtime.spawn(node.run())));
     }
 
-    /// Returns when each has applied that very plan, so both servers must have sent the same steps.
+    /// Returns when each has finished a plan with that very file.
     pub fn await_plan(&mut self, edition: u8) {
-        let digest = plan(edition).digest;
+        let file = plan(edition).steps.remove(0);
         let is_applied = |report: &Report| {
-            let plan = report.plan.as_ref().filter(|plan| plan.digest == digest);
-            plan.and_then(|plan| plan.progress.as_ref())
-                .is_some_and(|progress| progress.state() == State::Done)
+            let progress = report.plan.as_ref().and_then(|plan| plan.progress.as_ref());
+            report.journal.get(&file.name) == Some(&file.fingerprint)
+                && progress.is_some_and(|progress| progress.state() == State::Done)
         };
         let all = async {
             for report in &mut self.reports {

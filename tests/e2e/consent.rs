@@ -49,6 +49,11 @@ fn consent_waits_for_the_agents_of_a_coordinator_that_has_just_started() {
         .fails(1, "once its nodes have reported");
     agent.signal("CONT");
     site.muster(&["apply", "--yes"]).ok();
+
+    // One that has reported and left again is not waited for.
+    drop(agent);
+    site.shows(&["status"], &["not connected"]);
+    site.muster(&["apply", "--yes", "--timeout", "2s"]).ok();
 }
 
 #[test]

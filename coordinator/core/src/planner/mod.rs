@@ -314,6 +314,10 @@ impl Planner {
     /// Consent that came now would miss them.
     pub fn awaits_reports(&self, now: Time) -> bool {
         let cx = &self.context;
-        cx.has_just_started(now) && cx.nodes().any(|node| node.facts().is_none())
+        let may_report_soon = |node: context::EnrolledNode| {
+            let has_come_and_gone = node.last_boot_id.is_some() && !node.is_connected();
+            node.facts().is_none() && !has_come_and_gone
+        };
+        cx.has_just_started(now) && cx.nodes().any(may_report_soon)
     }
 }
