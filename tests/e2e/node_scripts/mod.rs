@@ -10,6 +10,7 @@ mod diagnosis;
 mod hardware;
 mod host;
 mod kubeadm;
+mod kubeadm_kubelet;
 mod kubeadm_restore;
 mod kubeadm_snapshot;
 mod kubectl;

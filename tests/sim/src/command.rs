@@ -221,8 +221,9 @@ impl Command {
             return Self::Certificates(command);
         }
         let script = match (name, arguments) {
-            // These only wrap a kubectl command.
+            // These only wrap another command.
             ("kubectl", wrapped) => return Self::from_words(wrapped),
+            ("kubeadm-join", [_node, _own_api, wrapped @ ..]) => return Self::from_words(wrapped),
             ("forget-node-passwords", _) => {
                 return Self::Kubectl(Credentials::Admin, Kubectl::DeleteAllNodePasswords);
             }

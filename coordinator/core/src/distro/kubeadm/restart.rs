@@ -9,12 +9,15 @@ use crate::distro::{Target, api, kubelet_is_healthy, loopback, point_of_no_retur
 use crate::model::Running;
 use crate::render::step::{self, StepExt};
 use crate::render::{API_PORT, local_balancer, settings};
+use crate::spec::{Role, Version};
 
 /// This is enough to pull the new images, and for kubeadm's own limit on each static pod.
 const UPGRADE_SECONDS: u32 = 45 * 60;
 const KUBELET_SECONDS: u32 = 5 * 60;
 /// It is on the same file system as the certificates in use, so that a new one is moved whole.
 const NEW_CERTIFICATE_DIR: &str = "/etc/kubernetes/pki/.muster-new";
+/// With fewer members, no API answers while one of them restarts.
+const FEWEST_TO_SPARE_ONE: u32 = 3;
 
 /// A key of a ConfigMap whose value is a kubeconfig with the endpoint.
 pub struct PublishedKubeconfig {
@@ -59,8 +62,15 @@ pub fn steps(target: &Target, id: &str, from: Option<&Running>, order: Order) ->
     let mut steps = vec![
         config_file(&node_config, &documents),
         config_file(&upgrade_config, &[config::upgrade(target)]),
-        programs::put_in_place(spec, &["kubeadm"]),
     ];
+    if let Some(older_version) = older_version
+        && is_server
+        && !failed_before
+        && spec.expected(Role::Etcd) >= FEWEST_TO_SPARE_ONE
+    {
+        steps.push(detour_kubelet(target, older_version));
+    }
+    steps.push(programs::put_in_place(spec, &["kubeadm"]));
     if is_server {
         steps.extend(renew_api_certificate(id, &documents));
     }
@@ -166,6 +176,17 @@ fn renew_api_certificate(id: &str, documents: &[Value]) -> [Step; 2] {
 
 fn endpoint_url(target: &Target) -> String {
     format!("https://{}", target.endpoint.with_port(API_PORT))
+}
+
+/// Lets the kubelet use the other servers while its own one's static pods are replaced.
+fn detour_kubelet(target: &Target, running: &Version) -> Step {
+    let script = include_str!("../../../scripts/kubeadm-kubelet-detour.sh");
+    let arguments = [
+        &*endpoint_url(target),
+        &config::own_api(target),
+        &running.to_string(),
+    ];
+    step::script("kubelet-detour", script, &arguments, KUBELET_SECONDS)
 }
 
 fn point_kubeconfigs_at_endpoint(target: &Target) -> Step {

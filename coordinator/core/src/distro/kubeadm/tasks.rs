@@ -269,12 +269,6 @@ fn join(
 
     let reason =
         format!("the API does not answer at {endpoint}; check the load balancer and the firewall");
-    let run = step::command(
-        "kubeadm-join",
-        &["kubeadm", "join", "--config", &scratch.path("join.yaml")],
-        KUBEADM_SECONDS,
-    )
-    .once();
     let mut steps = vec![
         step::wait(
             "endpoint",
@@ -286,11 +280,23 @@ fn join(
         scratch.file("ca.crt", target.ca.map_or("", |ca| &ca.pem), credential),
         scratch.file("discovery.yaml", &discovery, credential),
         scratch.file("join.yaml", &settings::yaml(&config), credential),
-        run,
+        run_join(target, &scratch.path("join.yaml")).once(),
     ];
     steps.extend(restart::move_kubelet_to_local_balancer(target));
     steps.extend([sync(), mark(&stage::in_epoch(stage::MEMBER, target.epoch))]);
     steps
+}
+
+fn run_join(target: &Target, join_config: &str) -> Step {
+    let name = "kubeadm-join";
+    let command = ["kubeadm", "join", "--config", join_config];
+    if !target.place.pool.has(Role::ControlPlane) {
+        return step::command(name, &command, KUBEADM_SECONDS);
+    }
+    let script = include_str!("../../../scripts/kubeadm-join-server.sh");
+    let own_api = config::own_api(target);
+    let arguments = [&[target.place.name.as_str(), &own_api], &command[..]].concat();
+    step::script(name, script, &arguments, KUBEADM_SECONDS)
 }
 
 fn mint(target: &Target, scratch: &Scratch, credential: &Credential) -> Vec<Step> {
