@@ -10,7 +10,7 @@ use super::context::{Context, EnrolledNode};
 use super::floating;
 use super::observed::FileState;
 use super::standing::readiness;
-use crate::model::{Epoch, Intent, Membership, Reason, Revision, RolloutStage, Seen};
+use crate::model::{Epoch, Intent, Membership, Purpose, Reason, Revision, RolloutStage, Seen};
 use crate::render::haproxy::{self, Backends, History};
 use crate::spec::Role;
 
@@ -26,7 +26,12 @@ pub(super) fn backends(cx: &Context) -> Backends {
 
 /// The members are backends, and so is a server that is founding or joining.
 fn is_backend(cx: &Context, server: EnrolledNode) -> bool {
+    // A new kubelet may replace the static pods moments after the restart has ended.
+    let is_settling = cx.operations.step_of(server.name).is_some_and(|step| {
+        step.purpose == Purpose::Change && step.stage == RolloutStage::Settling
+    });
     let is_out_of_service = cx.operations.is_drained_for_maintenance(server.name)
+        || is_settling
         || matches!(
             cx.operations.stage_of(server.name),
             Some(
