@@ -15,22 +15,7 @@ use crate::serve::{Coordinator, Credentials};
 use crate::store::{DatabaseSettings, Password};
 use crate::text_file;
 
-/// Once glibc has freed a large block, it serves the next from each thread's own heap and keeps the
-/// memory. A spec's copies would then add up over the threads. Fixed limits switch that off.
-#[cfg(target_env = "gnu")]
-#[allow(unsafe_code, reason = "glibc offers this only as a C function")]
-fn give_large_blocks_back() {
-    use nix::libc::{M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, mallopt};
-    // SAFETY: the function takes only numbers, and locks the allocator itself.
-    unsafe {
-        mallopt(M_MMAP_THRESHOLD, 1 << 20);
-        mallopt(M_TRIM_THRESHOLD, 4 << 20);
-    }
-}
-
 pub async fn serve(global: &Global, args: ServeArgs) -> anyhow::Result<()> {
-    #[cfg(target_env = "gnu")]
-    give_large_blocks_back();
     let format = match args.log_format {
         LogFormat::Text => log::Format::Text,
         LogFormat::Json => log::Format::Json,
