@@ -9,6 +9,8 @@ use crate::v1::{Assignment, AssignmentChange, ListPart};
 
 /// Room for the status of a large fleet, or its list of nodes. It also bounds a whole assignment.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// How many contents one fetch may ask for beside its first.
+pub const MAX_MORE_CONTENTS: usize = 100;
 
 /// Stands for a step, a probe or a task. Two that have the same id ask for the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

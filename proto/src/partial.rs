@@ -18,6 +18,8 @@ use crate::digest::Hasher;
 
 /// Of each message of a transfer.
 pub const CHUNK_BYTES: usize = 256 << 10;
+/// A buffer of this size is cheap to make for each of thousands of small files.
+const HASHED_BYTES: usize = 32 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PartialError {
@@ -60,11 +62,11 @@ pub async fn hash_file(path: &Path) -> io::Result<(Hasher, u64)> {
 }
 
 /// Hashes the rest of a file that is open, and counts its bytes.
-pub async fn hash_open_file(mut file: File) -> io::Result<(Hasher, u64)> {
+pub async fn hash_open_file(mut file: impl Read + Send + 'static) -> io::Result<(Hasher, u64)> {
     let hash = move || {
         let mut hasher = Hasher::default();
         let mut length = 0;
-        let mut buffer = vec![0; CHUNK_BYTES];
+        let mut buffer = vec![0; HASHED_BYTES];
         while let read @ 1.. = file.read(&mut buffer)? {
             hasher.update(&buffer[..read]);
             length += read as u64;

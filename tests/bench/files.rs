@@ -5,7 +5,7 @@ use std::time::Instant;
 use muster_tests::loopback::Site;
 
 use crate::figures::{Samples, Target, beside};
-use crate::usage::{cpu, written};
+use crate::usage::cpu;
 use crate::{interleave, time_until};
 
 const SPEC: &str = "version: 1\nname: files\nkubernetes: {distro: none}\n\
@@ -44,7 +44,7 @@ impl Costs {
         time_until(Instant::now(), || last.exists());
         site.wait();
         assert_eq!(root.join("srv/salt").read_dir().unwrap().count(), files);
-        self.written.add(written(&agent) / 1e6);
+        self.written.add(agent.written_bytes() as f64 / 1e6);
         self.agent_cpu.add(cpu(&agent));
         self.coordinator_cpu.add(cpu(site.coordinator()) - before);
     }

@@ -33,6 +33,8 @@ pub struct Fleet {
     waiting: Vec<Node>,
     links: Vec<watch::Receiver<LinkState>>,
     reports: Vec<watch::Receiver<Report>>,
+    /// The digest of the plan that each had finished when they were last awaited.
+    finished: Vec<String>,
     _roots: tempfile::TempDir,
 }
 
@@ -74,6 +76,7 @@ impl Fleet {
             waiting,
             links,
             reports,
+            finished: vec![String::new(); size],
             _roots: roots,
         }
     }
@@ -84,17 +87,20 @@ impl Fleet {
             .for_each(|node| drop(self.runtime.spawn(node.run())));
     }
 
-    /// Returns when each has finished a plan with that very file.
+    /// Returns when each has finished a new plan with that very file.
     pub fn await_plan(&mut self, edition: u8) {
         let file = plan(edition).steps.remove(0);
-        let is_applied = |report: &Report| {
-            let progress = report.plan.as_ref().and_then(|plan| plan.progress.as_ref());
-            report.journal.get(&file.name) == Some(&file.fingerprint)
-                && progress.is_some_and(|progress| progress.state() == State::Done)
+        let finished_plan = |report: &Report| {
+            let plan = report.plan.as_ref()?;
+            let has_file = report.journal.get(&file.name) == Some(&file.fingerprint);
+            let is_done = plan.progress.as_ref()?.state() == State::Done;
+            (has_file && is_done).then(|| plan.digest.clone())
         };
         let all = async {
-            for report in &mut self.reports {
-                report.wait_for(is_applied).await.unwrap();
+            for (reports, last) in self.reports.iter_mut().zip(&mut self.finished) {
+                let is_new = |report: &Report| finished_plan(report).is_some_and(|it| it != *last);
+                let report = reports.wait_for(is_new).await.unwrap();
+                *last = finished_plan(&report).unwrap();
             }
         };
         self.runtime

@@ -21,10 +21,3 @@ pub fn cpu_at_rest(server: &Background) -> f64 {
         }
     }
 }
-
-/// The bytes that it has written to files and to sockets.
-pub fn written(process: &Background) -> f64 {
-    let counts = std::fs::read_to_string(format!("/proc/{}/io", process.id())).unwrap();
-    let line = counts.lines().find_map(|it| it.strip_prefix("wchar: "));
-    line.unwrap().parse().unwrap()
-}

@@ -6,7 +6,7 @@ use muster_proto::Digest;
 use muster_proto::v1::FetchRequest;
 use muster_proto::v1::agent_client::AgentClient;
 use muster_tests::loopback::Site;
-use muster_tests::programs::{Background, Ran};
+use muster_tests::programs::Ran;
 use muster_tests::relay::Relay;
 
 use crate::mode;
@@ -47,13 +47,6 @@ fn apply(site: &Site) {
     site.wait();
 }
 
-/// All that a process has written so far, to files and to sockets.
-fn written_by(process: &Background) -> u64 {
-    let counts = std::fs::read_to_string(format!("/proc/{}/io", process.id())).unwrap();
-    let line = counts.lines().find_map(|it| it.strip_prefix("wchar: "));
-    line.unwrap().parse().unwrap()
-}
-
 #[test]
 fn large_sources_arrive_whole_and_only_what_changes_is_written_again() {
     let mut site = site();
@@ -91,11 +84,11 @@ fn large_sources_arrive_whole_and_only_what_changes_is_written_again() {
 
     // The first change after that begins the journal's log anew.
     apply(&site);
-    let (before, passed) = (written_by(&agent), relay.passed_bytes());
+    let (before, passed) = (agent.written_bytes(), relay.passed_bytes());
     site.write("tree/3/3", "changed again\n");
     apply(&site);
     let journal = site.read("n1/var/lib/muster-agent/journal.json");
-    assert!(written_by(&agent) - before < journal.len() as u64 / 2);
+    assert!(agent.written_bytes() - before < journal.len() as u64 / 2);
     assert!(relay.passed_bytes() - passed < 5000);
 
     // A new connection gets the whole plan, and none of the contents.
@@ -141,7 +134,10 @@ async fn a_node_gets_no_content_of_another_pools_files() {
     site.wait();
     site.node("n1", "configured", "");
     let mut client = AgentClient::new(channel(&site, Some(stolen_from_n1(&site))).await);
-    let texts = [text_of(0), text_of(FILES - 1), "n2 ".repeat(50_000)];
+    // `apply` pushes a spec's packs before the spec itself.
+    let early = "a pack of the next spec".to_owned();
+    site.write(&format!("state/artifacts/{}", Digest::of(&early)), &early);
+    let texts = [text_of(0), text_of(FILES - 1), "n2 ".repeat(50_000), early];
     for content in texts.map(String::into_bytes).into_iter().chain([big(0)]) {
         let request = FetchRequest {
             sha256: Digest::of(content).to_string(),

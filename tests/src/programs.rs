@@ -166,6 +166,13 @@ impl Background {
         self.child.try_wait().unwrap().is_some()
     }
 
+    /// All that it has written so far, to files and to sockets.
+    pub fn written_bytes(&self) -> u64 {
+        let counts = std::fs::read_to_string(format!("/proc/{}/io", self.child.id())).unwrap();
+        let line = counts.lines().find_map(|it| it.strip_prefix("wchar: "));
+        line.unwrap().parse().unwrap()
+    }
+
     pub fn peak_memory_kib(&self) -> u64 {
         self.memory_kib("VmHWM:")
     }

@@ -24,7 +24,7 @@ const RETRIES: Backoff = Backoff {
     longest: Duration::from_secs(60),
 };
 /// One call to the coordinator may fetch this many further files.
-const STEPS_AHEAD: usize = 100;
+const STEPS_AHEAD: usize = muster_proto::changes::MAX_MORE_CONTENTS;
 const BUSY_PAUSE: Duration = Duration::from_secs(1);
 const OUTCOME_LOST: &str = "the agent stopped while this step ran, so its outcome is unknown";
 

@@ -2,21 +2,19 @@
 
 use std::collections::HashMap;
 use std::fs::Metadata;
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use muster_proto::Digest;
-use muster_proto::digest::Hasher;
+use muster_proto::partial;
 use muster_proto::v1::{ContentReference, FileStep};
 
-use super::files::blocking;
 use super::{FileError, Host};
 
 /// File systems round the time of a change, so a younger file could change again unnoticed.
 const SETTLED_SECONDS: i64 = 2;
-const BUFFER_BYTES: usize = 32 << 10;
 
 /// Differs after any write, since no program can set the time of an inode's last change.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,15 +51,6 @@ impl KnownDigests {
     }
 }
 
-fn hash(mut content: impl Read) -> io::Result<Digest> {
-    let mut hasher = Hasher::default();
-    let mut buffer = vec![0; BUFFER_BYTES];
-    while let read @ 1.. = content.read(&mut buffer)? {
-        hasher.update(&buffer[..read]);
-    }
-    Ok(hasher.finish())
-}
-
 impl Host {
     /// Whether the file has its step's mode and owner, and the content that `reference` names.
     pub(crate) async fn holds_referenced(
@@ -82,9 +71,10 @@ impl Host {
         let has_settled = version.has_settled();
         // One byte more shows a file that grows meanwhile.
         let content = file.take(reference.size + 1);
-        let Ok(digest) = blocking(move || hash(content)).await else {
+        let Ok((hasher, _)) = partial::hash_open_file(content).await else {
             return Ok(false);
         };
+        let digest = hasher.finish();
         if has_settled {
             let mut known = self.digests.lock();
             known.insert(step.path.clone(), (version, digest));

@@ -4,8 +4,8 @@ use muster_core::render::file_set::{FileSet, SharedStep};
 use muster_proto::changes::{ItemId, ListChange};
 use muster_proto::v1::{Assignment, AssignmentChange, ListPart, Step};
 
-/// One message carries this much of the files' content, which spares the agent as many calls. A
-/// stream keeps a buffer as large as its largest message.
+/// One message carries this much of the files' content, which spares the agent as many calls. Each
+/// node gets a copy of it, and thousands may be on their way at once.
 const CONTENT_BYTES: usize = 8 << 10;
 
 /// What the agent has been sent on this stream.

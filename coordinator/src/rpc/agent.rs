@@ -20,6 +20,7 @@ use super::anonymous::AnonymousLimiter;
 use super::contents::Outboxes;
 use super::enrol;
 use super::listener::Caller;
+use super::outbox_body;
 use super::snapshot_transfer;
 use super::throttle::Throttle;
 use super::transfer;
@@ -48,7 +49,7 @@ pub struct AgentService {
 
 #[tonic::async_trait]
 impl Agent for AgentService {
-    type AttachStream = Outbox;
+    type AttachStream = outbox_body::Placeholder;
     type FetchStream = transfer::Chunks;
 
     async fn fetch(
@@ -63,10 +64,11 @@ impl Agent for AgentService {
         let packs = self.control.packs.borrow().clone();
         let of_own_plan = self.outboxes.find(key, &request, &packs);
         // A standby calls as the owner, since it has the CA's key.
-        if of_own_plan.is_none() && !matches!(identity, Identity::Owner) {
-            let digest = request.sha256.parse().ok();
-            let check = move |state: &State| check_may_fetch(state, key, digest);
-            self.control.read(check).await??;
+        let mut may_read_folder = matches!(identity, Identity::Owner);
+        if of_own_plan.is_none() && !may_read_folder {
+            let digest = transfer::digest(&request.sha256);
+            let look = move |state: &State| is_release_file(state, key, digest);
+            may_read_folder = self.control.read(look).await??;
         }
         let transfer = self.artifacts.begin_transfer(key).ok_or_else(|| {
             Status::resource_exhausted(
@@ -90,7 +92,8 @@ impl Agent for AgentService {
         }
         let origin = match of_own_plan {
             Some(origin) => origin,
-            None => transfer::Origin::release_file(&request)?,
+            None if may_read_folder => transfer::Origin::release_file(&request)?,
+            None => return Err(Status::not_found(transfer::NOT_PUSHED)),
         };
         transfer::send(self.artifacts.clone(), transfer, origin, request.offset)
             .await
@@ -182,20 +185,21 @@ impl Agent for AgentService {
         answered
             .await
             .map_err(|_| Status::internal("the stream ended early"))??;
-        Ok(Response::new(outbox))
+        Ok(outbox_body::respond_with(outbox))
     }
 }
 
-/// For a file that the node's own assignment does not name as one of the spec's.
-fn check_may_fetch(state: &State, key: Digest, file: Option<Digest>) -> Result<(), Status> {
+/// Any enrolled node may have a release file. The same folder holds packs, with the files of any pool.
+fn is_release_file(
+    state: &State,
+    key: Digest,
+    file: Result<Digest, Status>,
+) -> Result<bool, Status> {
     let planner = state.planner().filter(|planner| planner.knows(key));
     let planner = planner
         .ok_or_else(|| Status::permission_denied("only an enrolled node gets release files"))?;
-    // Packs lie among the release files, and may hold the files of any pool.
-    if planner.kept_packs().any(|pack| Some(*pack) == file) {
-        return Err(Status::not_found(transfer::NOT_PUSHED));
-    }
-    Ok(())
+    let file = file?;
+    Ok(planner.release_files().any(|known| *known == file))
 }
 
 async fn read_hello(incoming: &mut Streaming<AgentMessage>) -> Result<Hello, Status> {

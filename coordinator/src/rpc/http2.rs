@@ -8,6 +8,7 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 
 use super::listener::Connection;
+use super::outbox_body;
 use super::silence::PING_TIMEOUT;
 
 /// An agent has one stream and a command a few, so this only bounds what an anonymous caller can open.
@@ -18,7 +19,8 @@ pub async fn answer(connection: Connection, routes: Routes) {
     let address = caller.address;
     let service = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(caller.clone());
-        routes.clone().oneshot(request)
+        let response = routes.clone().oneshot(request);
+        async { response.await.map(outbox_body::complete) }
     });
     let answering = Builder::new(TokioExecutor::new())
         .timer(connection.silence.clone())

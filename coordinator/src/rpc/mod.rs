@@ -18,6 +18,8 @@ mod listener;
 mod masking;
 mod operating;
 mod operator;
+mod outbox_body;
+mod pushes;
 mod restoring;
 mod rotation;
 mod silence;

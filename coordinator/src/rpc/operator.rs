@@ -25,6 +25,7 @@ use muster_proto::{NodeName, Secret};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::access::Access;
+use super::pushes;
 use super::views::{self, Stream};
 use super::{
     NO_SPEC, abandonable, backups, bundle, exec, invalid, kubeconfigs, operating, restoring,
@@ -536,7 +537,7 @@ impl Operator for OperatorService {
 
     async fn offer(&self, request: Request<OfferRequest>) -> Answer<OfferResponse> {
         let (_, request) = self.authorise(Role::Admin, request)?;
-        transfer::offer(&self.control, &self.artifacts, &request.sha256)
+        pushes::offer(&self.control, &self.artifacts, &request.sha256)
             .await
             .map(Response::new)
     }
@@ -544,7 +545,7 @@ impl Operator for OperatorService {
     async fn push(&self, request: Request<Streaming<PushRequest>>) -> Answer<Outcome> {
         let (access, parts) = self.authorise(Role::Admin, request)?;
         tokio::select! {
-            received = transfer::receive(&self.artifacts, parts) => received?,
+            received = pushes::receive(&self.artifacts, parts) => received?,
             refusal = access.revoked() => return Err(refusal),
         }
         Ok(Response::new(Outcome::default()))

@@ -1,20 +1,19 @@
-//! Release files and packs on their way in from an operator, and out to nodes. None passes through the control loop.
+//! Release files and the spec's files on their way out to nodes. None passes through the control loop.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
 use muster_core::model::PackedFile;
 use muster_proto::Digest;
-use muster_proto::partial::PartialError;
-use muster_proto::v1::{Chunk, FetchRequest, OfferResponse, PushRequest};
+use muster_proto::changes::MAX_MORE_CONTENTS;
+use muster_proto::v1::{Chunk, FetchRequest};
 use prost::bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use crate::artifacts::{Artifacts, Transfer};
-use crate::control::Control;
 use crate::file_chunks::FileChunks;
 
 /// A peer that takes or sends nothing for this long loses its transfer. It can resume later.
@@ -25,102 +24,22 @@ const UNQUEUED_BYTES: u64 = 16 << 10;
 /// Each message is copied for its stream, and thousands of nodes may ask at once.
 const MEMORY_CHUNK_BYTES: usize = 32 << 10;
 
-const MAX_MORE_CONTENTS: usize = 100;
-
 pub const NOT_PUSHED: &str = "no operator has pushed this file";
 
 pub type Chunks = ReceiverStream<Result<Chunk, Status>>;
 
-fn digest(text: &str) -> Result<Digest, Status> {
+pub fn digest(text: &str) -> Result<Digest, Status> {
     text.parse()
         .map_err(|bad| Status::invalid_argument(format!("{bad}")))
 }
 
-fn unreadable(cause: std::io::Error) -> Status {
+pub fn unreadable(cause: std::io::Error) -> Status {
     match cause.kind() {
         std::io::ErrorKind::NotFound => Status::not_found(NOT_PUSHED),
         _ => Status::failed_precondition(format!(
             "the coordinator cannot use its folder of release files: {cause}"
         )),
     }
-}
-
-fn unwritten(error: PartialError) -> Status {
-    Status::failed_precondition(match error {
-        PartialError::Disk { .. } => format!("the coordinator {error}"),
-        PartialError::Mismatch { .. } => format!("{error}; download it again"),
-    })
-}
-
-pub async fn offer(
-    control: &Control,
-    artifacts: &Artifacts,
-    offered: &[String],
-) -> Result<OfferResponse, Status> {
-    let offered: BTreeSet<_> = offered
-        .iter()
-        .map(|text| digest(text))
-        .collect::<Result<_, _>>()?;
-    let applied = control
-        .read(|state| {
-            BTreeSet::from_iter(
-                state
-                    .planner()
-                    .into_iter()
-                    .flat_map(|planner| planner.artifacts()),
-            )
-        })
-        .await?;
-    artifacts
-        .keep_only(&(&offered | &applied))
-        .await
-        .map_err(unreadable)?;
-    let mut response = OfferResponse::default();
-    for digest in offered {
-        artifacts
-            .discard_if_damaged(digest)
-            .await
-            .map_err(unreadable)?;
-        if let Some(bytes_present) = artifacts.missing(digest).await {
-            response.missing.insert(digest.to_string(), bytes_present);
-        }
-    }
-    Ok(response)
-}
-
-pub async fn receive(
-    artifacts: &Artifacts,
-    mut messages: Streaming<PushRequest>,
-) -> Result<(), Status> {
-    let first = messages
-        .message()
-        .await?
-        .ok_or_else(|| Status::invalid_argument("no file was named"))?;
-    let mut incoming = artifacts
-        .receive(digest(&first.sha256)?)
-        .await
-        .map_err(unwritten)?;
-    if first.offset == 0 {
-        incoming.partial.start_over().await.map_err(unwritten)?;
-    } else if first.offset != incoming.partial.length() {
-        return Err(Status::unavailable(
-            "another push of this file came between",
-        ));
-    }
-    let size = first.size;
-    let mut next = Some(first);
-    while let Some(PushRequest { data, .. }) = next {
-        incoming.partial.append(data).await.map_err(unwritten)?;
-        if incoming.partial.length() >= size {
-            return incoming.finish().await.map_err(unwritten);
-        }
-        next = match tokio::time::timeout(STALL_LIMIT, messages.message()).await {
-            Ok(Ok(message)) => message,
-            Ok(Err(_)) | Err(_) => None,
-        };
-    }
-    incoming.partial.keep().await.map_err(unwritten)?;
-    Err(Status::unavailable("the file ended early"))
 }
 
 /// What a caller has asked for.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use muster_proto::changes::MAX_MORE_CONTENTS;
 use muster_proto::dial::{self, Channel};
 use muster_proto::tls::{self, ClientCredential};
 use muster_proto::v1::agent_client::AgentClient;
@@ -27,7 +28,6 @@ use super::{SOURCES, Totals, api};
 
 /// From this size on, a real agent fetches a file over a connection of its own.
 const LARGE_BYTES: u64 = 256 << 10;
-const MORE_IN_A_CALL: usize = 100;
 /// The step that notes the last `apply`.
 const STAMP_STEP: &str = "applied";
 /// Real machines would each make their own handshakes. These share the coordinator's processors,
@@ -243,7 +243,7 @@ impl Worker {
             let Some(reference) = file.reference.as_ref().filter(|_| has_changed) else {
                 continue;
             };
-            if batch.len() > MORE_IN_A_CALL || size_of(&batch) + reference.size >= LARGE_BYTES {
+            if batch.len() > MAX_MORE_CONTENTS || size_of(&batch) + reference.size >= LARGE_BYTES {
                 self.fetch(&std::mem::take(&mut batch)).await;
             }
             batch.push(reference);

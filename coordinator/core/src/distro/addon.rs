@@ -87,14 +87,7 @@ pub fn steps(scope: &Scope, api: &Api, id: &str, rendered: &Rendered) -> Result<
 
 /// Brings a pushed file from the coordinator.
 fn fetch(path: &str, pushed: Pushed) -> Step {
-    let fetch = FetchStep {
-        path: path.to_owned(),
-        mode: 0o600,
-        name: path.to_owned(),
-        sha256: pushed.sha256.to_string(),
-        ..FetchStep::default()
-    };
-    step::named(format!("fetch:{path}"), Action::Fetch(fetch))
+    step::fetch_from_coordinator(path, 0o600, path, &pushed.sha256.to_string())
 }
 
 /// The steps that put a chart from a `source` on the server, and the path that it then has.

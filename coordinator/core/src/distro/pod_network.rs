@@ -10,6 +10,7 @@ use muster_proto::v1::{Impact, RemoveStep, Step};
 use serde_json::{Value, json};
 
 use super::{Target, rancher};
+use crate::model::{CANAL, is_canal_config};
 use crate::render::step::{self, StepExt};
 use crate::render::templates::Scope;
 use crate::render::{addons, files, settings};
@@ -17,7 +18,6 @@ use crate::spec::{DistroName, Spec};
 
 /// A node whose pod traffic follows `node-cidrs` has a step of this name in its journal.
 pub(crate) const STEP: &str = "pod-network";
-const CANAL: &str = "rke2-canal";
 
 fn runs_canal(spec: &Spec) -> bool {
     let names_canal = |cni: &Value| cni.is_null() || cni.to_string().contains("canal");
@@ -49,6 +49,11 @@ pub(super) fn interface_of<'a>(scope: &Scope<'a>, address: IpAddr) -> Option<&'a
 
 /// A chart has only one HelmChartConfig, so muster gives way to the spec's own.
 fn configures_canal_itself(scope: &Scope) -> bool {
+    let known = scope.cache.has_canal_config();
+    *known.get_or_init(|| search_for_canal_config(scope))
+}
+
+fn search_for_canal_config(scope: &Scope) -> bool {
     let placements = scope
         .spec
         .layers()
@@ -62,10 +67,7 @@ fn configures_canal_itself(scope: &Scope) -> bool {
         .addons
         .iter()
         .flat_map(|it| addons::manifests(it, scope.inputs));
-    let mut texts = placed
-        .chain(applied)
-        .filter_map(|bytes| muster_proto::encoding::decode(bytes).ok());
-    texts.any(|text| text.contains("HelmChartConfig") && text.contains(CANAL))
+    placed.chain(applied).any(is_canal_config)
 }
 
 /// `follows` says whether the cluster is one whose pod traffic follows `node-cidrs`.

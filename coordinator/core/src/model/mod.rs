@@ -45,6 +45,7 @@ pub use intent::{Credential, Intent, JoinSecrets};
 pub use observed::{
     ClusterCa, Cordon, EtcdMember, KubeNode, Kubelet, Membership, Observation, Probes,
 };
+pub(crate) use packs::{CANAL, is_canal_config};
 pub use packs::{PackIndex, PackedFile, Packs};
 pub use person::{BadPerson, Person, SigningRequest};
 pub use reason::Reason;

@@ -41,13 +41,17 @@ enum PackChoice {
     Shared(u8),
 }
 
-/// muster looks for a spec's own settings of a chart that the distro installs.
-fn is_searched(file: &SourceFile) -> bool {
-    encoding::decode(&file.bytes).is_ok_and(|text| text.contains("HelmChartConfig"))
+/// The chart of RKE2's usual network plugin.
+pub(crate) const CANAL: &str = "rke2-canal";
+
+/// The planner looks for such a file, so it is never pushed.
+pub(crate) fn is_canal_config(bytes: &[u8]) -> bool {
+    let text = encoding::decode(bytes);
+    text.is_ok_and(|text| text.contains("HelmChartConfig") && text.contains(CANAL))
 }
 
 impl Inputs {
-    fn files(&self) -> impl Iterator<Item = &SourceFile> {
+    pub(super) fn files(&self) -> impl Iterator<Item = &SourceFile> {
         self.sources.values().flat_map(|source| source.files())
     }
 
@@ -62,7 +66,15 @@ impl Inputs {
         let mut candidates = Vec::new();
         for (written, source) in &mut self.sources {
             if stored > STORED_BYTES && verbatim.contains(written.as_str()) {
-                candidates.extend(source.files_mut());
+                let has_manifests = spec
+                    .addons
+                    .iter()
+                    .any(|it| it.source.as_ref() == Some(written));
+                // A manifest that is no text stays, so that the check finds it.
+                let is_fit = |file: &&mut SourceFile| {
+                    !has_manifests || encoding::decode(&file.bytes).is_ok()
+                };
+                candidates.extend(source.files_mut().into_iter().filter(is_fit));
             }
         }
         candidates.sort_by_key(|file| Reverse(file.bytes.len()));
@@ -72,7 +84,7 @@ impl Inputs {
             if stored <= STORED_BYTES || file.bytes.is_empty() {
                 break;
             }
-            if file.bytes.len() < OWN_PACK_BYTES && is_searched(file) {
+            if is_canal_config(&file.bytes) {
                 continue;
             }
             let bytes = std::mem::take(&mut file.bytes);
@@ -224,6 +236,14 @@ mod tests {
         let after = inputs(&tree, 0).1.split_off_packs(&spec);
         let new = after.keys().filter(|it| !before.contains_key(it)).count();
         assert!((1..=2).contains(&new) && after.len() > 60);
+    }
+
+    #[test]
+    fn settings_for_canal_are_never_pushed_however_large() {
+        let mut config = b"kind: HelmChartConfig\nmetadata: {name: rke2-canal}\n#".to_vec();
+        config.resize(3 << 20, b'a');
+        let (spec, mut inputs) = inputs(&[config], 0);
+        assert!(inputs.split_off_packs(&spec).is_empty());
     }
 
     #[test]

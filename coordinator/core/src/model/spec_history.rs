@@ -90,8 +90,7 @@ fn digest_of(file: &SourceFile) -> Digest {
 }
 
 fn by_digest(inputs: &Inputs) -> BTreeMap<Digest, &SourceFile> {
-    let files = inputs.sources.values().flat_map(Content::files);
-    files.map(|file| (digest_of(file), file)).collect()
+    inputs.files().map(|file| (digest_of(file), file)).collect()
 }
 
 impl SpecHistory {

@@ -92,8 +92,9 @@ impl Planner {
     }
 
     pub fn report(&mut self, name: &NodeName, report: Report, now: Time) {
-        let last = self.context.fleet.get(name).and_then(|node| node.report());
-        let known = last.into_iter().flat_map(|last| last.journal.keys());
+        let node = self.context.fleet.get(name);
+        let connection = node.and_then(|node| node.connection.as_ref());
+        let known = connection.into_iter().flat_map(|it| it.journal_names());
         let removed = known.filter(|step| !report.journal.contains_key(*step));
         let removed = Vec::from_iter(removed.cloned());
         self.take_report(name, report, &removed, now);

@@ -276,19 +276,23 @@ impl Planner {
         self.context.config.packs()
     }
 
-    /// The release files and the packs that the coordinator must keep.
-    pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
+    /// The spec's release files, and the programs of the fleet's agent.
+    pub fn release_files(&self) -> impl Iterator<Item = &Digest> {
         let of_spec = self.context.config.inputs().artifacts.values();
         let fleet_agent = self.context.agent_upgrade.fleet_agent.iter();
-        let agents = fleet_agent.flat_map(|it| it.release.programs.values());
-        of_spec.chain(agents).chain(self.kept_packs()).copied()
+        of_spec.chain(fleet_agent.flat_map(|it| it.release.programs.values()))
     }
 
-    /// The packs of the applied spec, and those that a rollback may need.
-    pub fn kept_packs(&self) -> impl Iterator<Item = &Digest> {
+    /// What the coordinator must keep: those, the applied spec's packs, and the packs that a
+    /// rollback may need.
+    pub fn artifacts(&self) -> impl Iterator<Item = Digest> {
         let applied = self.applied();
-        let of_spec = applied.inputs.packs.keys();
-        of_spec.chain(applied.history.kept_packs())
+        let packs = applied
+            .inputs
+            .packs
+            .keys()
+            .chain(applied.history.kept_packs());
+        self.release_files().chain(packs).copied()
     }
 
     /// The spec's secrets and the join passwords. An agent can mask one only after a plan has held

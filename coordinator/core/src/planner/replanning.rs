@@ -119,6 +119,8 @@ impl Planner {
         names.extend(std::iter::from_fn(|| self.context.fleet.next_deferred()));
         for name in names.iter().filter(|name| is_wanted(name)) {
             self.update_assignment(name, inspect, now);
+            // Nobody sends it, and a whole fleet's would take a lot of memory.
+            self.decision.withdraw_assignment(name);
         }
     }
 

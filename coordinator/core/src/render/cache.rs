@@ -33,6 +33,7 @@ pub struct RenderCache {
 #[derive(Default)]
 pub(super) struct OfSpec {
     pub values: OnceLock<SpecValues>,
+    has_canal_config: OnceLock<bool>,
     /// By their text.
     pub templates: Table<String, Arc<Template>>,
     /// The files of each entry of `host.files`, by the keys that lead to it.
@@ -80,6 +81,11 @@ impl RenderCache {
         lock(&self.results.texts.0).begin_generation();
         lock(&self.results.file_lists.0).begin_generation();
         lock(&self.results.files.0).begin_generation();
+    }
+
+    /// Whether one of the spec's files has settings for RKE2's Canal.
+    pub(crate) fn has_canal_config(&self) -> &OnceLock<bool> {
+        &self.of_spec.has_canal_config
     }
 
     /// About how many instructions the templates have run so far.

@@ -6,11 +6,11 @@ use muster_proto::Digest;
 use muster_proto::changes::ItemId;
 use muster_proto::digest::Hasher;
 use muster_proto::v1::step::Action;
-use muster_proto::v1::{ContentReference, FetchStep, FileStep, KeepStep, Step, Text};
+use muster_proto::v1::{ContentReference, FileStep, KeepStep, Step, Text};
 use prost::Message;
 use prost::bytes::Bytes;
 
-use super::layout::{Entry, Layout};
+use super::layout::{Entry, Layout, StepNames};
 use super::step::{self, StepExt};
 use crate::model::Pushed;
 
@@ -92,19 +92,14 @@ impl SharedStep {
         let Some(reference) = file.reference.as_ref().filter(|_| file.owner.is_empty()) else {
             return vec![step];
         };
-        let fetch = Action::Fetch(FetchStep {
-            path: file.path.clone(),
-            mode: file.mode,
-            name: file.path.clone(),
-            sha256: reference.sha256.clone(),
-            ..FetchStep::default()
-        });
+        let fetch =
+            step::fetch_from_coordinator(&file.path, file.mode, &file.path, &reference.sha256);
         // A fetch leaves a file alone that has the right content, whatever its mode.
         let mode = format!("{:04o}", file.mode);
         let name = format!("chmod:{}", file.path);
         let chmod = step::command(&name, &["chmod", &mode, &file.path], CHMOD_SECONDS);
         let fetch = Step {
-            action: Some(fetch),
+            action: fetch.action,
             ..step
         };
         vec![fetch, chmod.on_change_of(&[]).judged_by(&mode)]
@@ -252,6 +247,11 @@ impl FileSet {
             totals.add(step);
         }
         totals
+    }
+
+    /// The names of the files' steps, apart from those that only one node has.
+    pub(crate) fn shared_names(&self) -> &Arc<StepNames> {
+        &self.layout.shared_names
     }
 
     /// Whether one of the steps has this name, and writes a file.

@@ -60,12 +60,12 @@ pub(super) fn path_in(step_name: &str) -> Option<&str> {
 
 /// The steps that remove each placed file that is in the node's journal and is no longer `wanted`.
 pub fn removals(journal: &BTreeMap<String, String>, wanted: &BTreeSet<String>) -> Vec<Step> {
-    removals_beside(journal, wanted, std::iter::empty())
+    removals_among(journal.keys(), wanted, std::iter::empty())
 }
 
-/// The same, where the paths in `sorted` are wanted too.
-pub(crate) fn removals_beside<'a>(
-    journal: &BTreeMap<String, String>,
+/// The same for the steps of these names, which are in order. The paths in `sorted` are wanted too.
+pub(crate) fn removals_among<'a>(
+    step_names: impl Iterator<Item = &'a String>,
     wanted: &BTreeSet<String>,
     sorted: impl Iterator<Item = &'a str>,
 ) -> Vec<Step> {
@@ -75,7 +75,7 @@ pub(crate) fn removals_beside<'a>(
         sorted.next_if(|next| *next == path).is_some()
     };
     let mut steps = Vec::new();
-    for name in journal.keys() {
+    for name in step_names {
         if let Some(path) = name.strip_prefix(PLACED)
             && !is_in_sorted(path)
             && !wanted.contains(path)

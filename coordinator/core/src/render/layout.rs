@@ -95,6 +95,32 @@ impl FileTemplate {
     }
 }
 
+/// The names of the steps that write a layout's files.
+pub(crate) struct StepNames {
+    sorted: Vec<String>,
+    digest: Digest,
+}
+
+impl StepNames {
+    fn of(files: &[Entry]) -> Self {
+        let sorted = Vec::from_iter(files.iter().map(|it| files::step_name(it.path())));
+        Self {
+            digest: Digest::of(sorted.join("\0")),
+            sorted,
+        }
+    }
+
+    pub fn sorted(&self) -> &[String] {
+        &self.sorted
+    }
+}
+
+impl PartialEq for StepNames {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest == other.digest
+    }
+}
+
 pub(crate) struct Layout {
     /// The pool's layout, if this has only the few files that one node lays over it.
     under: Option<Arc<Layout>>,
@@ -102,7 +128,9 @@ pub(crate) struct Layout {
     /// In the order of their paths.
     files: Vec<Entry>,
     /// The steps among `files` that are no templates, by their content.
-    by_content: HashMap<Digest, Arc<SharedStep>>,
+    by_content: HashMap<Digest, Vec<Arc<SharedStep>>>,
+    /// Those of the layout under this one, if there is one.
+    pub(crate) shared_names: Arc<StepNames>,
     /// The fields from here on cover the layout under this one too.
     templates: Vec<Arc<FileTemplate>>,
     /// These two are of the steps that are no templates. A file that is covered still counts.
@@ -191,6 +219,7 @@ impl Layout {
             Digest::of([*under.digest.as_bytes(), *self.digest.as_bytes()].as_flattened());
         self.totals = self.totals.with(under.totals);
         self.fault = self.fault.or_else(|| under.fault.clone());
+        self.shared_names = under.shared_names.clone();
         self.under = Some(under);
         self
     }
@@ -238,16 +267,19 @@ impl Layout {
                 Entry::Template(template) => templates.push(template.clone()),
             }
         }
-        let mut by_content = HashMap::new();
+        let mut by_content: HashMap<_, Vec<_>> = HashMap::new();
         let mut hasher = Hasher::default();
         let mut totals = Totals::default();
         for step in fixed {
-            by_content.extend(step.referenced().map(|digest| (digest, step.clone())));
+            if let Some(digest) = step.referenced() {
+                by_content.entry(digest).or_default().push(step.clone());
+            }
             hasher.update(step.id().as_bytes());
             totals.add(step);
         }
         Self {
             under: None,
+            shared_names: Arc::new(StepNames::of(&files)),
             folders,
             files,
             templates,
@@ -279,8 +311,13 @@ impl Layout {
     }
 
     pub(super) fn step_with_content(&self, digest: Digest) -> Option<&Arc<SharedStep>> {
-        let own = self.by_content.get(&digest);
-        own.or_else(|| self.under.as_ref()?.by_content.get(&digest))
+        if let Some(own) = self.by_content.get(&digest) {
+            return own.first();
+        }
+        let is_uncovered =
+            |step: &&Arc<SharedStep>| step.file().is_none_or(|file| !self.has_own(&file.path));
+        let under = self.under.as_ref()?.by_content.get(&digest)?;
+        under.iter().find(is_uncovered)
     }
 
     /// The path of each file in order, whether or not it can be rendered yet.
@@ -301,9 +338,13 @@ impl Layout {
         paths
     }
 
-    pub fn has(&self, path: &str) -> bool {
+    fn has_own(&self, path: &str) -> bool {
         let found = self.files.binary_search_by(|it| it.path().cmp(path));
-        found.is_ok() || self.under.as_ref().is_some_and(|under| under.has(path))
+        found.is_ok()
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.has_own(path) || self.under.as_ref().is_some_and(|under| under.has(path))
     }
 
     /// Stands for all the templates and for what they could read. `None` if there are none, or

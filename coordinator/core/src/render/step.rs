@@ -58,14 +58,26 @@ pub fn rename(from: &str, to: &str) -> Step {
 
 /// Brings one file of a snapshot from the coordinator. Returns `None` if the snapshot lacks it.
 pub(crate) fn fetch_from_snapshot(snapshot: &Snapshot, name: &str, path: &str) -> Option<Step> {
+    let sha256 = snapshot.files.get(name)?.sha256;
+    let what = format!("{name} of the snapshot {}", snapshot.name);
+    Some(fetch_from_coordinator(
+        path,
+        0o600,
+        &what,
+        &sha256.to_string(),
+    ))
+}
+
+/// `what` names the file in messages.
+pub(crate) fn fetch_from_coordinator(path: &str, mode: u32, what: &str, sha256: &str) -> Step {
     let file = FetchStep {
         path: path.to_owned(),
-        mode: 0o600,
-        name: format!("{name} of the snapshot {}", snapshot.name),
-        sha256: snapshot.files.get(name)?.sha256.to_string(),
+        mode,
+        name: what.to_owned(),
+        sha256: sha256.to_owned(),
         ..FetchStep::default()
     };
-    Some(named(format!("fetch:{path}"), Action::Fetch(file)))
+    named(format!("fetch:{path}"), Action::Fetch(file))
 }
 
 pub fn read(path: &str) -> Step {

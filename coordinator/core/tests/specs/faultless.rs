@@ -161,6 +161,12 @@ impl Machine {
                 progress.detail = "exit status 1".to_owned();
                 break;
             }
+            if let Some(Action::Remove(remove)) = &step.action {
+                self.files.remove(&remove.path);
+                self.journal.remove(&step.name);
+                self.acted.push(step.clone());
+                continue;
+            }
             if self.write(step) || step.rule() != Rule::Ensure {
                 self.acted.push(step.clone());
             }

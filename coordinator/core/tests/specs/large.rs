@@ -236,3 +236,56 @@ fn a_file_follows_each_thing_that_its_template_reads() {
     fleet.boot("n1", Machine::debian("all", "10.1.0.1"));
     assert_eq!(content(&mut fleet), "2 13 2");
 }
+
+#[test]
+fn a_large_manifest_that_is_no_text_is_refused() {
+    let spec = "version: 1\nname: test\nkubernetes: {distro: kubeadm, version: v1.34.3}\n\
+                pools: {all: {roles: [control-plane, etcd]}}\naddons: [{name: crds, source: crds.yaml}]";
+    let mut manifest = file(&"# a\n".repeat(1 << 20));
+    manifest.bytes.push(0xE9);
+    let mut sources = Sources([("crds.yaml", Content::File(manifest))].into());
+    let refusal = muster_core::check_with("spec", spec, &[], &mut sources).err();
+    assert!(refusal.unwrap().to_string().contains("UTF-8"));
+}
+
+#[test]
+fn a_node_cannot_fetch_a_file_that_its_own_covers() {
+    let [covered, twice, own] = ["a", "b", "c"].map(|letter| letter.repeat(20_000));
+    let mut fleet = bare_fleet(1);
+    fleet.apply(&format!(
+        "{BARE}host: {{files: {{/a: {{content: {covered}}}, /b: {{content: {twice}}}, /c: {{content: {twice}}}}}}}\n\
+         nodes: {{n0: {{host: {{files: {{/a: {{content: {own}}}, /c: {{content: {own}}}}}}}}}}}"
+    ));
+    let decision = fleet.advance();
+    let files = decision.files.values().next().unwrap();
+    let can_fetch = |content| files.referenced(Digest::of(content)).is_some();
+    assert_eq!([covered, twice, own].map(can_fetch), [false, true, true]);
+}
+
+#[test]
+fn files_come_and_go_on_a_node_whose_entries_for_them_are_shared() {
+    let mut fleet = bare_fleet(1);
+    let mut removals_for = |paths: &[&str]| {
+        let entries = Vec::from_iter(paths.iter().map(|it| format!("{it}: {{content: a}}")));
+        fleet.apply(&format!(
+            "{BARE}host: {{files: {{{}}}}}",
+            entries.join(", ")
+        ));
+        let decision = fleet.advance();
+        for _ in 0..3 {
+            fleet.advance();
+        }
+        assert_eq!(Vec::from_iter(fleet.machine("n0").files.keys()), paths);
+        let plans = decision.assignments.into_values().filter_map(|it| it.plan);
+        let steps = plans.flat_map(|plan| plan.steps);
+        steps
+            .filter(|step| matches!(step.action, Some(Action::Remove(_))))
+            .count()
+    };
+    assert_eq!(removals_for(&["/a", "/b"]), 0);
+    assert_eq!(removals_for(&["/a", "/b", "/c"]), 0);
+    assert_eq!(removals_for(&["/a", "/d"]), 2);
+    assert_eq!(removals_for(&["/a", "/d"]), 0);
+    assert_eq!(removals_for(&[]), 2);
+    assert_eq!(removals_for(&["/b"]), 0);
+}

@@ -31,8 +31,9 @@ pub(super) fn parts(cx: &Context, node: EnrolledNode, report: &Report, scope: &S
 
     let mut before_kubernetes = vec![Ok(system::first_boot(scope))];
     before_kubernetes.extend(hooks_at(Stage::PreFiles));
-    let files = Layout::of(scope).render(scope);
-    before_kubernetes.extend(files_and_packages(cx, node, report, scope, &files));
+    let layout = Layout::of(scope);
+    let files = layout.clone().render(scope);
+    before_kubernetes.extend(files_and_packages(cx, node, report, scope, &layout, &files));
     before_kubernetes.extend(hooks_at(Stage::PreInstall));
 
     let identity = scratch::after_join(target::place(cx, node), &report.journal);
@@ -62,11 +63,30 @@ fn hook_parts(scope: &Scope, is_due: impl Fn(&Hook) -> bool) -> Vec<Part> {
         .collect()
 }
 
+/// Removes each placed file in the node's journal that is neither `wanted` nor in the layout.
+fn removals(
+    node: EnrolledNode,
+    report: &Report,
+    wanted: &BTreeSet<String>,
+    layout: &Layout,
+) -> Vec<Step> {
+    let mut steps = files::removals_among(report.journal.keys(), wanted, layout.paths());
+    if let Some(connection) = &node.connection
+        && !connection.shared_entries.are(&layout.shared_names)
+    {
+        let names = connection.shared_entries.names().iter();
+        steps.extend(files::removals_among(names, wanted, layout.paths()));
+        steps.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+    steps
+}
+
 fn files_and_packages(
     cx: &Context,
     node: EnrolledNode,
     report: &Report,
     scope: &Scope,
+    layout: &Layout,
     files: &Result<FileSet, Reason>,
 ) -> Vec<Part> {
     let wanted_fabric = node.pool.fabric();
@@ -87,7 +107,7 @@ fn files_and_packages(
             let scripts = all_hooks(scope).flat_map(|hook| hooks::scripts(hook, scope.inputs));
             let mut wanted = BTreeSet::from_iter(scripts.map(|script| script.path()));
             wanted.extend(generated.filter_map(files::path_of));
-            files::removals_beside(&report.journal, &wanted, Layout::of(scope).paths())
+            removals(node, report, &wanted, layout)
         }
         _ => Vec::new(),
     };

@@ -9,9 +9,9 @@ use crate::model::Reason;
 use crate::planner::context::EnrolledNode;
 use crate::render::file_set::{FileSet, SharedStep};
 
-/// Fewer files with fewer bytes cost next to nothing to copy.
+/// Fewer files with fewer bytes cost next to nothing to copy, and to hash for each node.
 const FEW_STEPS: usize = 16;
-const FEW_BYTES: usize = 16 << 10;
+const FEW_BYTES: usize = 2 << 10;
 /// Leaves room in a message for some content, and for the list of what is kept.
 const MAX_ASSIGNMENT_BYTES: usize = MAX_MESSAGE_BYTES - (256 << 10);
 

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_proto::text::printable;
+use muster_proto::v1::progress::State;
 use muster_proto::v1::{Hello, Report};
 use muster_proto::{Digest, capability};
 
+use super::journal::SharedEntries;
 use crate::distro::checks::Findings;
 use crate::distro::{ETCD_PROBE, NODES_PROBE};
 use crate::model::Reason;
@@ -22,6 +24,7 @@ pub(crate) struct Connection {
     /// This and the report are shared with the copies of the planner that previews work on.
     pub agent: Arc<Agent>,
     pub report: Option<Arc<Report>>,
+    pub shared_entries: SharedEntries,
     /// What that report says, in the planner's terms.
     pub observed: Observed,
     pub planned: Planned,
@@ -87,6 +90,7 @@ impl Connection {
                 lacks,
             }),
             report: None,
+            shared_entries: SharedEntries::default(),
             observed: Observed::default(),
             planned: Planned::default(),
         }
@@ -106,18 +110,56 @@ impl Connection {
         } else {
             Change::None
         };
+        if removed.iter().any(|step| self.shared_entries.has(step)) {
+            self.shared_entries.put_back(&mut last.journal);
+        }
         for step in removed {
             if last.journal.remove(step).is_some() {
                 change = Change::OfAssignment;
             }
         }
         for (step, fingerprint) in std::mem::take(&mut new.journal) {
+            if self.shared_entries.has(&step) {
+                continue;
+            }
             change = change.max(self.planned.change_by(&last.journal, &step, &fingerprint));
             last.journal.insert(step, fingerprint);
         }
         new.journal = last.journal;
         self.report = Some(Arc::new(new));
+        self.share_entries();
         change
+    }
+
+    pub(super) fn set_planned(&mut self, planned: Planned) {
+        self.planned = planned;
+        self.share_entries();
+    }
+
+    /// A node that has finished its plan has an entry for each of the plan's files.
+    fn share_entries(&mut self) {
+        let (Some(report), Some(files)) = (&mut self.report, &self.planned.files) else {
+            return;
+        };
+        let has_finished = report.plan.as_ref().is_some_and(|plan| {
+            let state = plan.progress.as_ref().map(|progress| progress.state());
+            plan.digest == self.planned.digest && state == Some(State::Done)
+        });
+        if has_finished && !self.shared_entries.are(files.shared_names()) {
+            let journal = &mut Arc::make_mut(report).journal;
+            self.shared_entries.take_from(journal, files.shared_names());
+        }
+    }
+
+    /// The name of each step in the node's journal.
+    pub fn journal_names(&self) -> impl Iterator<Item = &String> {
+        let own = self.report.iter().flat_map(|report| report.journal.keys());
+        own.chain(self.shared_entries.names())
+    }
+
+    pub fn journal_has(&self, step: &str) -> bool {
+        let is_own = |report: &Arc<Report>| report.journal.contains_key(step);
+        self.report.as_ref().is_some_and(is_own) || self.shared_entries.has(step)
     }
 }
 

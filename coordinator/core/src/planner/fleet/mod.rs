@@ -4,6 +4,7 @@
 //! the only code that marks a node for a new assignment.
 
 mod connection;
+mod journal;
 mod node;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
@@ -214,7 +215,7 @@ impl Fleet {
             self.following_servers.remove(name);
         }
         if let Some(connection) = self.connection_mut(name) {
-            connection.planned = planned;
+            connection.set_planned(planned);
         }
     }
 

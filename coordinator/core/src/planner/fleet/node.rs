@@ -130,8 +130,8 @@ impl Node {
     }
 
     pub fn journal_has(&self, step: &str) -> bool {
-        self.report()
-            .is_some_and(|report| report.journal.contains_key(step))
+        let connection = self.connection.as_ref();
+        connection.is_some_and(|connection| connection.journal_has(step))
     }
 
     pub fn agent_lacks(&self, capability: &str) -> bool {
