@@ -364,11 +364,14 @@ fn the_connection_is_verified_and_no_password_is_shown_or_taken_from_a_command_l
 }
 
 #[test]
-fn a_standby_copies_the_release_files_and_serves_them_after_a_takeover() {
+fn a_standby_copies_the_release_files_and_large_sources_and_serves_them_after_a_takeover() {
     let (mut site, _database) = site(
         "version: 1\nname: test\nkubernetes: {distro: k3s, version: v1.35.7+k3s1, start: false}\n\
-         artifacts: {folder: release, images: []}\npools: {all: {roles: [control-plane, etcd]}}\n",
+         artifacts: {folder: release, images: []}\npools: {all: {roles: [control-plane, etcd]}}\n\
+         host: {files: {/large: {source: large}}}\n",
     );
+    let large = "a large source".repeat(200_000);
+    site.write("large", &large);
     let (name, program) = (
         if cfg!(target_arch = "aarch64") {
             "k3s-arm64"
@@ -391,6 +394,7 @@ fn a_standby_copies_the_release_files_and_serves_them_after_a_takeover() {
     ])
     .ok();
     second.says(&format!("copied {name}"));
+    second.says("copied a pack");
     let agent = muster_tests::programs::path("muster-agent");
     muster_tests::release::agent_folder(&site.path("dist"), &agent);
     site.muster(&["agent", "upgrade", "dist", "--no-wait"]).ok();
@@ -399,6 +403,7 @@ fn a_standby_copies_the_release_files_and_serves_them_after_a_takeover() {
     let _agent = site.agent("n1", "all", 1);
     site.wait();
     assert!(site.read("n1/usr/local/bin/k3s") == program);
+    assert!(site.read("n1/large") == large);
 }
 
 #[test]

@@ -23,6 +23,7 @@ host:
   sysctls: {net.ipv4.tcp_keepalive_time: 321}
   files:
     /srv/app: {source: scripts, owner: "app:daemon", mode: 0640}
+    /srv/large: {source: large, owner: "app:daemon", mode: 0640}
     /etc/systemd/system/app.service:
       content: "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
   services: [app]
@@ -77,6 +78,7 @@ fn hooks_run_in_order_across_a_reboot_and_the_cluster_hook_runs_once_after_the_l
     let lab = Lab::start();
     std::fs::write(lab.file("cluster.yaml"), SPEC).unwrap();
     std::fs::create_dir(lab.file("scripts")).unwrap();
+    lab.write("large", "a large source\n".repeat(200_000));
     std::fs::write(
         lab.file("scripts/20-second"),
         "systemctl is-active app; echo second >>/var/log/hooks\n",
@@ -146,11 +148,11 @@ fn hooks_run_in_order_across_a_reboot_and_the_cluster_hook_runs_once_after_the_l
         "pre-files first second post-ready orchestrate"
     );
 
-    let look = "getent ahostsv4 dashboard | head -1 | cut -d' ' -f1; sysctl -n net.ipv4.tcp_keepalive_time; stat -c '%U:%G %a' /srv/app /srv/app/10-first; systemctl is-enabled app";
+    let look = "getent ahostsv4 dashboard | head -1 | cut -d' ' -f1; sysctl -n net.ipv4.tcp_keepalive_time; stat -c '%U:%G %a' /srv/app /srv/app/10-first /srv/large; systemctl is-enabled app";
     assert_eq!(
         lab.on(MINIONS[0], look).ok(),
         format!(
-            "{}\n321\napp:daemon 755\napp:daemon 640\nenabled\n",
+            "{}\n321\napp:daemon 755\napp:daemon 640\napp:daemon 640\nenabled\n",
             ADMIN.address
         )
     );
