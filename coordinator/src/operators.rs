@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 pub enum Role {
     /// Sees status, logs and events; sees no secret and changes nothing
     Viewer,
-    /// May do all that the holder of the secrets file may, except make tokens and user-data
+    /// May do all that needs no secrets file; tokens, user-data and rotations need that
     Admin,
 }
 
