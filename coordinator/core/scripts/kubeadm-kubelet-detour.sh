@@ -17,6 +17,17 @@ server=$(kubectl config view --kubeconfig="$file" --minify --output='jsonpath={.
 [ "$server" = "$own_api" ] || leave_as_it_is "it does not use this server's API"
 # No kubelet may be newer than an API server.
 [ "$(kubelet --version)" = "Kubernetes $running_version" ] || leave_as_it_is "its program has been replaced"
+# New flags may be ones that only the next kubelet knows. The kubelet makes this socket when it starts.
+socket=/var/lib/kubelet/pod-resources/kubelet.sock
+[ -e "$socket" ] || leave_as_it_is "it is not known when it started"
+for settings in /etc/default/kubelet /etc/sysconfig/kubelet /etc/conf.d/kubelet \
+    /etc/systemd/system/kubelet.service /etc/systemd/system/kubelet.service.d/* \
+    /etc/kubernetes/kubelet.conf.d/* /var/lib/kubelet/config.yaml /var/lib/kubelet/kubeadm-flags.env; do
+    # shellcheck disable=SC3013 # dash, bash and BusyBox all have it.
+    if [ "$settings" -nt "$socket" ]; then
+        leave_as_it_is "$settings has changed since it started"
+    fi
+done
 kubectl --kubeconfig="$file" --server="$endpoint" --request-timeout=5s get --raw /readyz >/dev/null ||
     leave_as_it_is "the endpoint does not answer"
 

@@ -4,6 +4,7 @@ use super::{Folder, RECORDS};
 
 const ENDPOINT: &str = "https://api.example:6443";
 const OWN_API: &str = "https://10.0.0.2:6443";
+const SOCKET: &str = "var/lib/kubelet/pod-resources/kubelet.sock";
 const KUBECONFIG: &str = "etc/kubernetes/kubelet.conf";
 
 /// Runs a join that ends with this code, once the API has been asked for the Node. That API is ready
@@ -64,15 +65,19 @@ esac
 
 /// The file `started-with` gets the kubeconfig that the kubelet would read at its restart.
 fn server() -> Folder {
-    Folder::with(&[
+    let server = Folder::with(&[
         ("bin/kubectl", KUBECTL),
+        (SOCKET, ""),
         ("bin/kubelet", "#!/bin/sh\necho Kubernetes v1.33.4\n"),
         (
             "bin/rc-service",
             "#!/bin/sh\ncat /etc/kubernetes/kubelet.conf >>started-with\n",
         ),
         (KUBECONFIG, OWN_API),
-    ])
+    ]);
+    let socket = std::fs::File::open(server.path(SOCKET)).unwrap();
+    socket.set_modified(std::time::UNIX_EPOCH).unwrap();
+    server
 }
 
 fn detour(server: &Folder) -> muster_tests::programs::Ran {
@@ -105,6 +110,11 @@ fn a_kubelet_makes_no_detour_that_is_needless_or_unsafe() {
             "bin/kubelet",
             "#!/bin/sh\necho Kubernetes v1.34.3\n",
             "has been replaced",
+        ),
+        (
+            "etc/default/kubelet",
+            "KUBELET_EXTRA_ARGS=--new",
+            "has changed",
         ),
         ("down", "/readyz", "does not answer"),
     ] {

@@ -26,12 +26,8 @@ pub(super) fn backends(cx: &Context) -> Backends {
 
 /// The members are backends, and so is a server that is founding or joining.
 fn is_backend(cx: &Context, server: EnrolledNode) -> bool {
-    // A new kubelet may replace the static pods moments after the restart has ended.
-    let is_settling = cx.operations.step_of(server.name).is_some_and(|step| {
-        step.purpose == Purpose::Change && step.stage == RolloutStage::Settling
-    });
     let is_out_of_service = cx.operations.is_drained_for_maintenance(server.name)
-        || is_settling
+        || settles_apart(cx, server)
         || matches!(
             cx.operations.stage_of(server.name),
             Some(
@@ -57,6 +53,18 @@ fn is_backend(cx: &Context, server: EnrolledNode) -> bool {
         )
         || cx.has_cluster_data(server)
         || cx.formation.is_founder(server.name)
+}
+
+/// A new kubelet may replace the static pods moments after its restart has ended, so a server stays
+/// out while it settles. It is better than nothing, though, if no other server's API answers.
+fn settles_apart(cx: &Context, server: EnrolledNode) -> bool {
+    let step = cx.operations.step_of(server.name);
+    let is_settling =
+        step.is_some_and(|it| it.purpose == Purpose::Change && it.stage == RolloutStage::Settling);
+    let answers = |other: EnrolledNode| {
+        !cx.operations.is_out_of_service(other.name) && other.observed().serves_api
+    };
+    is_settling && cx.with_role(Role::ControlPlane).any(answers)
 }
 
 /// The backends for the next config of a load balancer, or of a node's own balancer.

@@ -55,6 +55,27 @@ fn a_plan_groups_like_nodes_and_says_who_is_then_restarted_in_which_order() {
 }
 
 #[test]
+fn a_server_settles_outside_the_load_balancer_unless_no_other_answers() {
+    let mut sim = formed();
+    roll_out(&mut sim, max_pods(50));
+    sim.run_until(300, |sim| {
+        let nodes = sim.status().nodes;
+        nodes
+            .iter()
+            .any(|it| it.reason.contains("is watched for a moment"))
+    });
+    sim.run_for(3);
+    sim.expect("heads-0", Phase::Applying, "is watched for a moment");
+    assert!(!sim.world.backends.contains_key(&name("heads-0")));
+
+    for other in ["heads-1", "heads-2"] {
+        sim.machine(other).cut_power();
+    }
+    sim.run_for(120);
+    assert!(sim.world.backends.contains_key(&name("heads-0")));
+}
+
+#[test]
 fn the_first_failure_halts_a_rollout_and_the_earlier_spec_undoes_it() {
     let mut sim = formed();
     roll_out(&mut sim, max_pods(-1));
