@@ -10,9 +10,11 @@ mod keys;
 mod outbox;
 mod refusals;
 mod rotation;
+mod service_logs;
 mod specs;
 mod state;
 mod views;
+mod waiters;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +30,8 @@ pub use exec::{ExecChannel, Execution};
 pub use heartbeat::{Heartbeat, STUCK_AFTER};
 pub use keys::Keys;
 pub use outbox::Outbox;
-pub use state::{ApplyOptions, LinkEnd, LinkId, SERVICE_LOG_LIMIT, State};
+pub use service_logs::SERVICE_LOG_LIMIT;
+pub use state::{ApplyOptions, LinkEnd, LinkId, State};
 
 use crate::history::{Author, History, Kind};
 use crate::operators::Operators;

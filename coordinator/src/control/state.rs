@@ -4,20 +4,17 @@ use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use muster_core::Checked;
-use muster_core::model::{Change, PackIndex, Provenance, SigningRequest, Stored, Time};
+use muster_core::model::{Change, PackIndex, Provenance, Stored, Time};
 use muster_core::planner::{
     Admission, Application, AttachError, Decision, Declined, Issuer, Planner, Refusal,
 };
-use muster_proto::text::{excerpt, with_their_lines};
+use muster_proto::text::excerpt;
 use muster_proto::trust::Bundle;
 use muster_proto::v1::coordinator_message::Kind as Message;
-use muster_proto::v1::{
-    ApplyResponse, Hello, Report, ReportChange, ServiceLog, ServiceLogsRequest, Text, TrustBundle,
-};
-use muster_proto::{Digest, NodeName, Secret, capability, refusal};
+use muster_proto::v1::{ApplyResponse, Hello, Report, ReportChange, ServiceLog, TrustBundle};
+use muster_proto::{Digest, NodeName, refusal};
 use tokio::sync::{oneshot, watch};
 
 use super::clock::Clock;
@@ -26,23 +23,15 @@ use super::exec::ExecChannel;
 use super::keys::Keys;
 use super::outbox::Outbox;
 use super::refusals::Refusals;
+use super::waiters::Waiters;
 use crate::history::{self, Author, History, Kind};
 use crate::keyring::Keyring;
 use crate::operators::Operators;
 use crate::random::fill_random;
 use crate::store::Trust;
 
-const SERVICE_LOG_LINES: usize = 30;
-pub const SERVICE_LOG_LIMIT: Duration = Duration::from_secs(3);
-
 /// Ready once the stream has been dismissed or replaced.
 pub type LinkEnd = oneshot::Receiver<Infallible>;
-
-/// Ready once a snapshot has been stored, or has failed.
-type SnapshotAnswer = oneshot::Receiver<Result<(), Declined>>;
-
-/// Ready once a server has supplied a kubeconfig, or has failed to.
-type KubeconfigAnswer = oneshot::Receiver<Result<Secret, Declined>>;
 
 /// How a spec is to be applied; see `ApplyRequest`.
 #[derive(Clone, Default)]
@@ -59,23 +48,23 @@ pub struct ApplyOptions {
 /// One stream of one node, so that what a replaced stream still says is ignored.
 #[derive(Clone, PartialEq)]
 pub struct LinkId {
-    name: NodeName,
-    serial: u64,
+    pub(super) name: NodeName,
+    pub(super) serial: u64,
 }
 
-struct Link {
-    serial: u64,
+pub(super) struct Link {
+    pub serial: u64,
     key: Digest,
-    outbox: Outbox,
+    pub outbox: Outbox,
     exec: ExecChannel,
     /// Dropping this completes the [`LinkEnd`].
     _end: oneshot::Sender<Infallible>,
-    log_waiters: Vec<oneshot::Sender<Vec<ServiceLog>>>,
+    pub log_waiters: Vec<oneshot::Sender<Vec<ServiceLog>>>,
 }
 
 pub struct State {
     /// `None` until the first `apply`.
-    planner: Option<Planner>,
+    pub(super) planner: Option<Planner>,
     /// The records of a restored backup, which the first `apply` gives to the new planner.
     pub(super) restored: Stored,
     /// The writes for those records that have not been committed yet.
@@ -87,11 +76,9 @@ pub struct State {
     packs: watch::Sender<Arc<PackIndex>>,
     operators: watch::Sender<Operators>,
     unsaved: Trust,
-    links: HashMap<NodeName, Link>,
+    pub(super) links: HashMap<NodeName, Link>,
     next_serial: u64,
-    kubeconfig_waiters: HashMap<String, oneshot::Sender<Result<Secret, Declined>>>,
-    /// By the names of the snapshots that operators have asked for.
-    snapshot_waiters: HashMap<String, Vec<oneshot::Sender<Result<(), Declined>>>>,
+    pub(super) waiters: Waiters,
     pub(super) refusals: Refusals,
     pub(super) early: EarlyCallers,
     pub(super) history: History,
@@ -125,8 +112,7 @@ impl State {
             unsaved: Trust::default(),
             links: HashMap::new(),
             next_serial: 0,
-            kubeconfig_waiters: HashMap::new(),
-            snapshot_waiters: HashMap::new(),
+            waiters: Waiters::default(),
             refusals: Refusals::default(),
             early: EarlyCallers::default(),
             history,
@@ -389,116 +375,6 @@ impl State {
         self.links.get(name).map(|link| link.exec.clone())
     }
 
-    /// `None` if the node has no service worth asking about, and `Err` if it cannot be asked.
-    pub fn ask_for_service_logs(
-        &mut self,
-        name: &NodeName,
-    ) -> Result<Option<oneshot::Receiver<Vec<ServiceLog>>>, &'static str> {
-        let services = self
-            .planner
-            .iter()
-            .flat_map(|planner| planner.services_of(name));
-        let services = Vec::from_iter(services.map(str::to_owned));
-        if services.is_empty() {
-            return Ok(None);
-        }
-        let link = self
-            .links
-            .get_mut(name)
-            .ok_or("its agent is not connected")?;
-        if self
-            .planner
-            .iter()
-            .any(|planner| planner.agent_lacks(name, capability::SERVICE_LOGS))
-        {
-            return Err("its agent is too old to send them");
-        }
-        let options = self
-            .planner
-            .as_ref()
-            .and_then(|planner| planner.log_options_of(name));
-        link.outbox.put(Message::ServiceLogs(ServiceLogsRequest {
-            services,
-            options,
-        }));
-        let (waiter, answer) = oneshot::channel();
-        link.log_waiters.retain(|waiter| !waiter.is_closed());
-        link.log_waiters.push(waiter);
-        Ok(Some(answer))
-    }
-
-    /// Passes a node's answer on to those who asked, cut to size and with secrets masked.
-    pub fn take_service_logs(&mut self, id: &LinkId, logs: &[ServiceLog]) {
-        let Some(link) = self
-            .links
-            .get_mut(&id.name)
-            .filter(|link| link.serial == id.serial)
-        else {
-            return;
-        };
-        // The agent masks secrets too, but one that has just restarted does not know them yet.
-        let secrets = with_their_lines(
-            self.planner
-                .iter()
-                .flat_map(Planner::lasting_secrets)
-                .cloned()
-                .collect(),
-        );
-        let secrets = Vec::from_iter(&secrets);
-        let masked = |line: &String| {
-            excerpt(
-                &Text::marking(&excerpt(line, 2000), &secrets).masked(),
-                1001,
-            )
-        };
-        let bounded = |log: &ServiceLog| ServiceLog {
-            service: excerpt(&log.service, 64),
-            lines: log
-                .lines
-                .iter()
-                .take(SERVICE_LOG_LINES)
-                .map(masked)
-                .collect(),
-        };
-        for waiter in link.log_waiters.drain(..) {
-            let _ = waiter.send(logs.iter().take(4).map(bounded).collect());
-        }
-    }
-
-    pub fn fetch_kubeconfig(&mut self) -> Option<Result<KubeconfigAnswer, Declined>> {
-        let id =
-            self.with_planner(|planner, now| planner.fetch_kubeconfig(now, &mut fill_random))?;
-        Some(id.map(|id| self.await_kubeconfig(id)))
-    }
-
-    pub fn issue_kubeconfig(
-        &mut self,
-        request: SigningRequest,
-    ) -> Option<Result<KubeconfigAnswer, Declined>> {
-        let id = self.with_planner(|planner, now| {
-            planner.issue_kubeconfig(request, now, &mut fill_random)
-        })?;
-        Some(id.map(|id| self.await_kubeconfig(id)))
-    }
-
-    fn await_kubeconfig(&mut self, id: String) -> KubeconfigAnswer {
-        let (sender, receiver) = oneshot::channel();
-        self.kubeconfig_waiters.insert(id, sender);
-        receiver
-    }
-
-    /// Returns the name that the snapshot will have. `None` while there is no spec.
-    pub fn save_snapshot(&mut self) -> Option<Result<(String, SnapshotAnswer), Declined>> {
-        let name =
-            self.with_planner(|planner, now| planner.save_snapshot(now, &mut fill_random))?;
-        Some(name.map(|name| {
-            let (waiter, answer) = oneshot::channel();
-            let waiters = self.snapshot_waiters.entry(name.clone()).or_default();
-            waiters.push(waiter);
-            (name, answer)
-        }))
-    }
-
     pub(super) fn decide(&mut self) -> (Trust, Decision) {
         let decision = self.with_planner(|planner, now| planner.decide(now, &mut fill_random));
         let mut decision = decision.unwrap_or_default();
@@ -548,18 +424,8 @@ impl State {
                     .put_assignment(assignment, decision.files.remove(&name));
             }
         }
-        for (name, outcome) in decision.snapshots {
-            for waiter in self.snapshot_waiters.remove(&name).unwrap_or_default() {
-                // The operator may have given up waiting.
-                let _ = waiter.send(outcome.clone());
-            }
-        }
-        for (id, kubeconfig) in decision.kubeconfigs {
-            if let Some(waiter) = self.kubeconfig_waiters.remove(&id) {
-                // The operator may have given up waiting.
-                let _ = waiter.send(kubeconfig);
-            }
-        }
+        self.waiters.answer_snapshots(decision.snapshots);
+        self.waiters.answer_kubeconfigs(decision.kubeconfigs);
     }
 
     fn publish_keys(&self, keys: Arc<Keys>) {

@@ -25,11 +25,10 @@ use muster_proto::{NodeName, Secret};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::access::Access;
-use super::pushes;
 use super::views::{self, Stream};
 use super::{
-    NO_SPEC, abandonable, backups, bundle, exec, invalid, kubeconfigs, operating, restoring,
-    rotation, snapshots, specs, teammates, transfer,
+    NO_SPEC, abandonable, backups, bundle, exec, invalid, kubeconfigs, operating, pushes,
+    restoring, rotation, snapshots, specs, teammates, transfer,
 };
 use crate::archive::Archive;
 use crate::artifacts::Artifacts;
