@@ -129,7 +129,7 @@ pub(crate) struct Layout {
     files: Vec<Entry>,
     /// The steps among `files` that are no templates, by their content.
     by_content: HashMap<Digest, Vec<Arc<SharedStep>>>,
-    /// Those of the layout under this one, if there is one.
+    /// The names of the steps for `files`, or for the files of the layout under this one if there is one.
     pub(crate) shared_names: Arc<StepNames>,
     /// The fields from here on cover the layout under this one too.
     templates: Vec<Arc<FileTemplate>>,

@@ -24,8 +24,9 @@ pub(crate) struct Connection {
     /// This and the report are shared with the copies of the planner that previews work on.
     pub agent: Arc<Agent>,
     pub report: Option<Arc<Report>>,
+    /// The rest of the report's journal. [`Self::journal_has`] looks in both.
     pub shared_entries: SharedEntries,
-    /// What that report says, in the planner's terms.
+    /// What the report says, in the planner's terms.
     pub observed: Observed,
     pub planned: Planned,
 }
