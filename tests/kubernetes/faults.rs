@@ -121,10 +121,11 @@ fn one_cluster_forms_under_kills_at_every_step_and_outlives_power_cuts_and_a_sil
 const SERVER: Machine = machine("server", "admin", COORDINATOR);
 const NODE: Machine = machine("node", "nodes", "10.77.0.20");
 
-/// Moves a folder to a small disk of its own.
+/// Moves a folder to a small disk of its own. Until that is filled, it has room for the store, whose
+/// write-ahead log gets the earlier specs again with each `apply`.
 fn shrink(lab: &Lab, machine: Machine, folder: &str, service: &str) {
     let moved = format!(
-        "mkdir -p {folder} && cp -a {folder} /run/kept && mount -t tmpfs -o size=2m,mode=700 small {folder} && cp -a /run/kept/. {folder} && rm -r /run/kept"
+        "mkdir -p {folder} && cp -a {folder} /run/kept && mount -t tmpfs -o size=8m,mode=700 small {folder} && cp -a /run/kept/. {folder} && rm -r /run/kept"
     );
     lab.on(
         machine,
