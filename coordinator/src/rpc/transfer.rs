@@ -139,7 +139,7 @@ impl Reader {
     /// Returns an empty chunk at the end of the last file.
     async fn next(&mut self) -> Result<Chunk, Status> {
         let mut data = self.next_piece().await.map_err(unreadable)?;
-        if !self.later.is_empty() {
+        if !self.later.is_empty() && data.len() < MEMORY_CHUNK_BYTES {
             // Small files share a message.
             let mut gathered = Vec::from(data);
             while gathered.len() < MEMORY_CHUNK_BYTES {
