@@ -23,6 +23,11 @@ fn decode_with_replacements(bytes: &[u8]) -> (Cow<'_, str>, bool) {
     (text, is_malformed)
 }
 
+/// Without a mark, a file's text is in its bytes as they are, and can be searched for there.
+pub fn has_byte_order_mark(bytes: &[u8]) -> bool {
+    encoding_rs::Encoding::for_bom(bytes).is_some()
+}
+
 /// For a file that has come as text already, and may still begin with its mark.
 pub fn without_byte_order_mark(text: &str) -> &str {
     text.trim_start_matches('\u{feff}')

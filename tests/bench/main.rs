@@ -12,6 +12,7 @@ mod joining;
 mod scale;
 mod simulated;
 mod snapshot;
+mod sources;
 mod start;
 mod transfer;
 mod upgrade;
@@ -20,13 +21,14 @@ mod workers;
 
 use std::path::PathBuf;
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("start", start::measure),
     ("hardware", hardware::measure),
     ("transfer", transfer::measure),
     ("snapshot", snapshot::measure),
     ("fleet", scale::measure),
     ("files", files::measure),
+    ("sources", sources::measure),
     ("workers", workers::measure),
     ("join", joining::measure),
     ("cluster", formation::measure),

@@ -63,6 +63,29 @@ fn a_credential_in_utf16_is_no_source_either() {
 }
 
 #[test]
+fn another_clusters_secrets_file_is_found_in_spite_of_a_damaged_byte() {
+    let site = Site::offline(&bare_spec("{}"));
+    let secrets = Site::offline(&bare_spec("{}")).read("muster.secrets");
+    let (before, after) = secrets.split_once("BEGIN").unwrap();
+    let damaged = [before.as_bytes(), b"\x80", after.as_bytes()].concat();
+    std::fs::write(site.path("copy"), damaged).unwrap();
+    site.muster(&["check", "--set", "host.files={/a: {source: copy}}"])
+        .fails(2, "or another cluster's");
+}
+
+#[test]
+fn a_token_is_found_amid_binary_data_even_if_that_begins_like_utf16() {
+    let site = Site::offline(&bare_spec("{}"));
+    let token = site.token("nodes");
+    for start in [b"\x7f\xc3", b"\xff\xfe"] {
+        let bytes = [start, &b"\x00\xe2"[..], token.as_bytes(), b"\x80\x00"].concat();
+        std::fs::write(site.path("program"), bytes).unwrap();
+        site.muster(&["check", "--set", "host.files={/a: {source: program}}"])
+            .fails(2, "a pool token");
+    }
+}
+
+#[test]
 fn a_spec_in_another_encoding_or_without_an_end_is_refused() {
     let site = Site::offline("");
     std::fs::write(site.path("cluster.yaml"), b"name: caf\xe9\n").unwrap();

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use memchr::memmem;
 use muster_proto::{PoolToken, Secret, encoding};
 
 use crate::credential;
@@ -25,31 +26,40 @@ impl CredentialFinder {
 
     /// Says which credential a file holds, if any.
     pub fn find_in(&self, bytes: &[u8]) -> Option<&'static str> {
-        // A source may be text as muster reads it, or a binary file with a key in the middle.
-        let as_text = self.find_in_text(&encoding::decode_lossily(bytes));
-        as_text.or_else(|| self.find_in_text(&String::from_utf8_lossy(bytes)))
+        // A binary file may have a key in the middle, and decoding a large one would take seconds.
+        let found = self.search(bytes);
+        if found.is_none() && encoding::has_byte_order_mark(bytes) {
+            return self.search(encoding::decode_lossily(bytes).as_bytes());
+        }
+        found
     }
 
-    fn find_in_text(&self, text: &str) -> Option<&'static str> {
-        let is_in_word = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        let starts = text.match_indices("muster").map(|(start, _)| start);
-        let mut words = starts
-            .filter(|start| !text[..*start].ends_with(is_in_word))
-            .filter_map(|start| text[start..].split(|c| !is_in_word(c)).next());
-        if text.len() <= MAX_SECRETS_FILE_BYTES && Secrets::parse(text).is_ok() {
+    fn search(&self, bytes: &[u8]) -> Option<&'static str> {
+        let contains = |text: &str| memmem::find(bytes, text.as_bytes()).is_some();
+        if is_secrets_file(bytes) {
             Some("it is the cluster's secrets file, or another cluster's")
-        } else if text.contains(credential::TITLE) && text.contains("PRIVATE KEY-----") {
+        } else if contains(credential::TITLE) && contains("PRIVATE KEY-----") {
             Some("it holds an operator's credential")
-        } else if self
-            .traces
-            .iter()
-            .any(|trace| text.contains(trace.expose()))
-        {
+        } else if self.traces.iter().any(|trace| contains(trace.expose())) {
             Some("it holds a key from the cluster's secrets file")
-        } else if words.any(|word| word.parse::<PoolToken>().is_ok()) {
+        } else if holds_pool_token(bytes) {
             Some("it holds a pool token")
         } else {
             None
         }
     }
+}
+
+fn is_secrets_file(bytes: &[u8]) -> bool {
+    bytes.len() <= MAX_SECRETS_FILE_BYTES
+        && memmem::find(bytes, b"token-key").is_some()
+        && Secrets::parse(&encoding::decode_lossily(bytes)).is_ok()
+}
+
+fn holds_pool_token(bytes: &[u8]) -> bool {
+    let is_in_word = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);
+    memmem::find_iter(bytes, "muster")
+        .filter(|start| !bytes[..*start].last().is_some_and(is_in_word))
+        .filter_map(|start| bytes[start..].split(|byte| !is_in_word(byte)).next())
+        .any(|word| str::from_utf8(word).is_ok_and(|word| word.parse::<PoolToken>().is_ok()))
 }

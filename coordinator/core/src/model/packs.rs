@@ -46,6 +46,10 @@ pub(crate) const CANAL: &str = "rke2-canal";
 
 /// The planner looks for such a file, so it is never pushed.
 pub(crate) fn is_canal_config(bytes: &[u8]) -> bool {
+    // Decoding goes on to a file's end, which takes seconds for a large binary one.
+    if str::from_utf8(bytes).is_err() && !encoding::has_byte_order_mark(bytes) {
+        return false;
+    }
     let text = encoding::decode(bytes);
     text.is_ok_and(|text| text.contains("HelmChartConfig") && text.contains(CANAL))
 }
@@ -225,6 +229,16 @@ mod tests {
             assert_eq!(bytes, tree[name.parse::<usize>().unwrap()]);
         }
         assert_eq!(files["1002"].bytes, b"small");
+    }
+
+    #[test]
+    fn canals_config_is_known_in_utf8_and_utf16_but_not_amid_binary_data() {
+        let text = "{kind: HelmChartConfig, metadata: {name: rke2-canal}}";
+        let marked = format!("\u{feff}{text}");
+        let utf16 = Vec::from_iter(marked.encode_utf16().flat_map(u16::to_le_bytes));
+        assert!(is_canal_config(text.as_bytes()));
+        assert!(is_canal_config(&utf16));
+        assert!(!is_canal_config(&[b"\x80", text.as_bytes()].concat()));
     }
 
     #[test]
