@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use minijinja::machinery::{Token, tokenize};
 use minijinja::syntax::SyntaxConfig;
-use minijinja::{Environment, Error, Value};
+use minijinja::{Environment, Error, ErrorKind, Value};
 use muster_proto::{Digest, PoolName};
 
 use super::{filters, nesting};
@@ -166,6 +166,10 @@ impl Template {
             Ok(captured) => Run {
                 fuel: captured.state().fuel_levels().map_or(0, |(used, _)| used),
                 text: Ok(captured.into_output()),
+            },
+            Err(error) if error.kind() == ErrorKind::OutOfFuel => Run {
+                text: Err(error),
+                fuel: FUEL,
             },
             // Nothing says how far it came.
             Err(error) => Run {

@@ -93,6 +93,21 @@ fn a_costly_template_ends_a_decision_early() {
 }
 
 #[test]
+fn a_template_that_runs_out_of_instructions_ends_a_decision_at_once() {
+    let mut fleet = bare_fleet(8);
+    let endless = "{% for a in range(5000) %}{% for b in range(5000) %}{% endfor %}{% endfor %}";
+    // The check passes, since it tries a node with this name.
+    let template = format!("{{% if node.name != \"sample\" %}}{endless}{{% endif %}}");
+    fleet.apply(&format!(
+        "{BARE}host: {{files: {{/etc/a: {{template: true, content: '{template}'}}}}}}"
+    ));
+    for nodes_left in (0..8).rev() {
+        fleet.advance();
+        assert_eq!(fleet.planner.has_deferred_nodes(), nodes_left > 0);
+    }
+}
+
+#[test]
 fn nodes_share_one_copy_of_a_file_and_a_released_agent_gets_it_in_its_plan() {
     let mut fleet = bare_fleet(2);
     fleet.boot("old", released_machine());
