@@ -1,6 +1,5 @@
 //! Simulated workers with a realistic spec join a real API server, and then one byte changes.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use muster_tests::lab::{LIMIT, Lab, Machine};
@@ -70,7 +69,6 @@ struct Cluster {
     coordinator: Background,
     _proxy: Background,
     lab: Lab,
-    size: usize,
     /// The `apply` commands since the workers' spec was first given.
     applies: usize,
 }
@@ -135,7 +133,6 @@ impl Cluster {
             coordinator,
             _proxy: proxy,
             lab,
-            size,
             applies: 1,
         }
     }
@@ -177,8 +174,8 @@ impl Cluster {
         started.elapsed().as_secs_f64()
     }
 
-    /// Times `status` and `plan` on a quiet fleet. Then runs each over and over while a change
-    /// reaches the workers, and takes its slowest run.
+    /// Times `status` and `plan` on a quiet fleet. Then runs each over and over from the start of
+    /// an `apply` until its change has reached the workers, and takes its slowest run.
     fn measure_answers(&mut self, answers: &Answers) {
         self.change_one_byte();
         answers.status.add(Self::time(&self.lab, "status"));
@@ -189,28 +186,20 @@ impl Cluster {
             ("plan", &answers.busy_plan),
         ] {
             self.change_one_byte();
-            muster(&self.lab, &["apply"]);
             self.applies += 1;
-            let is_done = AtomicBool::new(false);
             std::thread::scope(|scope| {
-                scope.spawn(|| {
+                let change = scope.spawn(|| {
+                    muster(&self.lab, &["apply"]);
                     self.workers.await_plans(self.applies);
-                    is_done.store(true, Ordering::Relaxed);
                 });
                 let mut longest = Self::time(&self.lab, command);
-                while !is_done.load(Ordering::Relaxed) {
+                while !change.is_finished() {
                     std::thread::sleep(Duration::from_millis(100));
                     longest = longest.max(Self::time(&self.lab, command));
                 }
                 slowest.add(longest);
             });
         }
-    }
-
-    fn keep_one_file(&mut self) {
-        write_spec(&self.lab, self.size, Files::One);
-        self.apply();
-        muster(&self.lab, &["wait", "--timeout", "5m"]);
     }
 }
 
@@ -247,7 +236,10 @@ pub fn measure() {
             cluster.join(&whole);
             cluster.measure_change(&among_many);
             cluster.measure_answers(&answers);
-            cluster.keep_one_file();
+        },
+        &mut || {
+            let mut cluster = Cluster::new(size, Files::One);
+            cluster.join(&JoinCosts::default());
             cluster.measure_change(&by_itself);
         },
         &mut || Cluster::new(size, Files::WithHostfile).join(&hostfile),
